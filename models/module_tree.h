@@ -1,0 +1,59 @@
+// A model's modules and parameters as plain data, named as in Transformers.
+// Adapters are matched, units chosen and memory planned on this alone.
+
+#ifndef TEMPER_MODELS_MODULE_TREE_H_
+#define TEMPER_MODELS_MODULE_TREE_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace temper::models {
+
+struct ParameterSpec {
+  // The full name, such as "model.layers.0.mlp.up_proj.weight".
+  std::string name;
+  std::vector<int64_t> shape;
+  // If set, this is a second name for the parameter so named: a tied head.
+  std::string tied_to;
+
+  int64_t elements() const {
+    int64_t count = 1;
+    for (const int64_t size : shape) count *= size;
+    return count;
+  }
+};
+
+enum class ModuleKind : uint8_t {
+  kOther,      // A container, or a leaf that adapters cannot target.
+  kLinear,     // `weight` is [out, in]; `bias` may follow.
+  kEmbedding,  // `weight` is [entries, width].
+  kNorm,       // `weight` is a gain; `bias` may follow.
+  kWrapper,    // What `modules_to_save` turned a leaf into.
+};
+
+struct Module {
+  // The dotted path, such as "model.layers.0.mlp". Empty for the root.
+  std::string path;
+  // The Python class, such as "LlamaDecoderLayer".
+  std::string class_name;
+  ModuleKind kind = ModuleKind::kOther;
+  // The module's own parameters, not its children's.
+  std::vector<ParameterSpec> parameters;
+};
+
+struct ModuleTree {
+  // Parents before children, in Transformers' order. The first is the root.
+  std::vector<Module> modules;
+  // The classes of the repeated layers: Transformers' `_no_split_modules`.
+  std::vector<std::string> layer_classes;
+  // The paths of the token embedding and of the output head.
+  std::string input_embedding;
+  std::string output_head;
+  // `tie_word_embeddings`.
+  bool tied = false;
+};
+
+}  // namespace temper::models
+
+#endif  // TEMPER_MODELS_MODULE_TREE_H_
