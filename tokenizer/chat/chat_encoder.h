@@ -1,0 +1,109 @@
+// Turns conversations into token ids and targets with a model's chat template.
+//
+//   ABSL_ASSIGN_OR_RETURN(ChatEncoder encoder,
+//                         ChatEncoder::Create(tokenizer, model_dir, {}));
+//   ABSL_ASSIGN_OR_RETURN(EncodedChat chat, encoder.Encode(conversation));
+//
+// docs/chat-templates.md says what is a target and what is refused.
+
+#ifndef TEMPER_TOKENIZER_CHAT_CHAT_ENCODER_H_
+#define TEMPER_TOKENIZER_CHAT_CHAT_ENCODER_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/civil_time.h"
+#include "base/status.h"
+#include "io/json.h"
+#include "tokenizer/chat/conversation.h"
+
+namespace temper::tokenizer {
+
+class Tokenizer;
+
+// Which supervised assistant messages are targets.
+enum class TrainOn : uint8_t { kAll, kLast };
+
+struct ChatOptions {
+  // Jinja text, the path of a file that holds it, or "chatml-tools". Empty
+  // means the model's own template, or ChatML if it has none.
+  std::string custom_chat_template;
+  // Variables for the template: an object, or null for none.
+  io::Json chat_template_kwargs;
+  // What the template's strftime_now sees.
+  absl::CivilSecond template_date;
+  TrainOn train_on = TrainOn::kAll;
+  // The model's `eos_token_id`s, as a hint at which tokens end a turn.
+  std::vector<int32_t> stop_token_ids;
+};
+
+struct EncodedRow {
+  std::vector<int32_t> ids;
+  // For each of `ids`, 1 if it is a target and otherwise 0. Not shifted.
+  std::vector<uint8_t> is_target;
+};
+
+struct EncodedChat {
+  // One row; or several, each ending with a turn, if the template drops the
+  // reasoning of earlier turns; or none, if no message is supervised. A message
+  // is a target in one row only.
+  std::vector<EncodedRow> rows;
+  // How many special-token strings in messages and tools were encoded as text.
+  int64_t specials_kept_as_text = 0;
+};
+
+// Immutable, cheap to copy and safe to use from many threads. The errors of
+// Encode and EncodePrompt name the message; callers add the file and line.
+class ChatEncoder {
+ public:
+  // Reads the template and the names of special tokens from `model_dir`:
+  // chat_template.jinja, chat_template.json, tokenizer_config.json and
+  // special_tokens_map.json, any of which may be absent. `tokenizer` must
+  // outlive the encoder and stay where it is.
+  static absl::StatusOr<ChatEncoder> Create(
+      const Tokenizer& tokenizer, const std::filesystem::path& model_dir,
+      const ChatOptions& options);
+
+  // Encodes a conversation for training. Refuses one that the template rejects
+  // or of which it leaves something out.
+  absl::StatusOr<EncodedChat> Encode(const Conversation& conversation) const;
+
+  // Encodes a conversation followed by the header of the assistant's reply.
+  absl::StatusOr<std::vector<int32_t>> EncodePrompt(
+      const Conversation& conversation) const;
+
+  // Encodes a plain text row: one BOS if the model uses one, the text, and
+  // exactly one EOS. Every token is a target. Special-token strings are tokens.
+  absl::StatusOr<EncodedRow> EncodeText(std::string_view text) const;
+
+  // Encodes a raw prompt: as EncodeText, but adds no EOS.
+  absl::StatusOr<std::vector<int32_t>> EncodeRawPrompt(
+      std::string_view text) const;
+
+  // The token that closes the assistant's final turn, at which generation must
+  // stop. Fails if the template closes it with none.
+  absl::StatusOr<int32_t> EndOfTurnId() const;
+
+  // The Jinja text in use, for chat_template.jinja in an export. Of a model's
+  // named templates, the default one.
+  const std::string& template_source() const;
+
+  // Whether that text is the model's own, so that its files can be exported
+  // unchanged.
+  bool uses_model_template() const;
+
+ private:
+  struct State;
+
+  explicit ChatEncoder(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace temper::tokenizer
+
+#endif  // TEMPER_TOKENIZER_CHAT_CHAT_ENCODER_H_
