@@ -1,0 +1,143 @@
+// Text to token ids and back, for the BPE tokenizers of Hugging Face models:
+//
+//   ABSL_ASSIGN_OR_RETURN(Tokenizer tokenizer, Tokenizer::Load(model_dir));
+//   ABSL_ASSIGN_OR_RETURN(Encoding encoding, tokenizer.Encode("Hello"));
+//   std::string text = tokenizer.Decode(encoding.ids);
+//
+// Ids and text equal those of the `tokenizers` library. A model, normaliser,
+// pre-tokeniser, post-processor or decoder that is not implemented is refused
+// by name when the tokenizer is loaded.
+
+#ifndef TEMPER_TOKENIZER_TOKENIZER_H_
+#define TEMPER_TOKENIZER_TOKENIZER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+namespace temper::tokenizer {
+
+// A half-open range of the bytes of a text.
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+
+  friend bool operator==(const ByteRange&, const ByteRange&) = default;
+};
+
+struct EncodeOptions {
+  // Surrounds the ids with what the tokenizer adds to a text, such as BOS. A
+  // text that already starts with the leading tokens, or ends with the closing
+  // ones, does not get them twice.
+  bool post_process = false;
+
+  // Fills Encoding::ranges.
+  bool ranges = false;
+
+  // The string of a token marked special is encoded as ordinary text if it
+  // overlaps one of these. They are in order and do not overlap each other.
+  absl::Span<const ByteRange> plain_text;
+};
+
+struct Encoding {
+  std::vector<int32_t> ids;
+
+  // The bytes of the input behind each id, if asked for. Begins and ends never
+  // decrease. Tokens that share a character each cover all of it; an added
+  // token covers the white space that it strips; a token made of nothing in the
+  // input (BOS, a lone prefix space) has an empty range.
+  std::vector<ByteRange> ranges;
+
+  // How many special-token strings `plain_text` turned into ordinary text.
+  int64_t specials_as_text = 0;
+};
+
+enum class SpecialTokens : uint8_t { kKeep, kSkip };
+
+// Immutable, so thread-safe. Copies are cheap and share their tables.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json in `folder`, and the special tokens, added tokens and
+  // BOS and EOS settings of tokenizer_config.json and special_tokens_map.json
+  // where they exist.
+  static absl::StatusOr<Tokenizer> Load(const std::filesystem::path& folder);
+
+  // The same, from the text of tokenizer.json and of tokenizer_config.json.
+  static absl::StatusOr<Tokenizer> FromJson(
+      std::string_view tokenizer_json, std::string_view config_json = "{}");
+
+  // Refuses text that is not UTF-8, or is longer than 1 GiB. The truncation and
+  // padding stored in tokenizer.json never apply.
+  absl::StatusOr<Encoding> Encode(std::string_view text,
+                                  const EncodeOptions& options = {}) const;
+
+  // Returns valid UTF-8, with U+FFFD for bytes that make no character. An id
+  // with no token gives no text: embeddings often have such spare rows.
+  std::string Decode(absl::Span<const int32_t> ids,
+                     SpecialTokens special = SpecialTokens::kKeep) const;
+
+  // A token is spelled as in tokenizer.json: "Ġthe", "<|im_end|>".
+  std::optional<int32_t> TokenToId(std::string_view token) const;
+  std::optional<std::string_view> IdToToken(int32_t id) const;
+
+  bool IsSpecial(int32_t id) const;
+
+  // One more than the largest id, added tokens included.
+  int32_t vocab_size() const;
+
+  std::optional<int32_t> bos_id() const;
+  std::optional<int32_t> eos_id() const;
+
+  // The tokens that the config names, as a chat template sees them:
+  // {"bos_token": "<s>", "eos_token": "</s>", ...}. Unset ones are absent.
+  const std::map<std::string, std::string>& named_tokens() const;
+
+ private:
+  struct Pipeline;
+
+  explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline);
+
+  std::shared_ptr<const Pipeline> pipeline_;
+};
+
+// Decodes ids as they are generated. The pieces are valid UTF-8, never split a
+// character, and together equal Tokenizer::Decode of all the ids.
+class StreamDecoder {
+ public:
+  explicit StreamDecoder(Tokenizer tokenizer,
+                         SpecialTokens special = SpecialTokens::kSkip);
+
+  // Returns the text that `id` completes, which may be none yet.
+  std::string Add(int32_t id);
+
+  // Returns what was held back. Call it once, after the last id.
+  std::string Finish();
+
+ private:
+  Tokenizer tokenizer_;
+  SpecialTokens special_;
+  // The ids of the last piece, as context, and then those held back.
+  std::vector<int32_t> ids_;
+  size_t context_ids_ = 0;
+  size_t context_bytes_ = 0;
+};
+
+// The names of all files that can belong to a tokenizer, chat templates too.
+absl::Span<const std::string_view> TokenizerFileNames();
+
+// Returns those that exist in `folder`: what an export must copy.
+std::vector<std::filesystem::path> TokenizerFiles(
+    const std::filesystem::path& folder);
+
+}  // namespace temper::tokenizer
+
+#endif  // TEMPER_TOKENIZER_TOKENIZER_H_
