@@ -1,0 +1,88 @@
+// Models and data sets from the Hugging Face hub. The cache is Hugging Face's
+// own, so a file that either side has downloaded serves both.
+//
+// Downloads show progress, resume, retry and are checked against the hub's
+// hashes. Any number of processes may share a cache. When the hub cannot be
+// reached, what is cached is used. Errors say what to do, and their codes are:
+//
+//   Unavailable       not cached, and no network, or offline, or a failing hub
+//   NotFound          no such folder, repository, revision or weights
+//   PermissionDenied  gated, or the token was rejected
+//   DataLoss          the content does not match its hash
+
+#ifndef TEMPER_IO_HUB_H_
+#define TEMPER_IO_HUB_H_
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+
+namespace temper::io {
+
+struct HubSettings {
+  // Reads HF_ENDPOINT, HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME, HF_TOKEN, the
+  // stored token, HF_HUB_OFFLINE, HF_HUB_ETAG_TIMEOUT, HF_HUB_DOWNLOAD_TIMEOUT
+  // and HF_HUB_DISABLE_PROGRESS_BARS. Proxies and certificates always come from
+  // the environment (io/http.h).
+  static HubSettings FromEnvironment();
+
+  std::string endpoint = "https://huggingface.co";
+  std::filesystem::path cache;
+  std::string token;  // Goes to `endpoint` alone, and into no message.
+  bool offline = false;
+  bool show_progress = true;
+  // How long the hub may be silent: about a file, and within its content.
+  std::chrono::seconds answer_timeout{10};
+  std::chrono::seconds download_timeout{30};
+  // The wait before the first retry. Each later one is twice as long.
+  std::chrono::milliseconds retry_delay{500};
+};
+
+// A local folder with the files that were asked for.
+struct Snapshot {
+  std::filesystem::path folder;
+  std::string commit;  // Empty if the user named a local folder.
+};
+
+enum class ModelFiles : uint8_t {
+  // config.json, and those that the model has of the generation config, the
+  // tokenizer's files, the chat template and the preprocessor config.
+  kConfigs,
+  // Those, and the safetensors weights.
+  kConfigsAndWeights,
+  // A PEFT adapter's config and weights.
+  kAdapter,
+};
+
+// Returns `name` itself if it is a folder. Otherwise fetches the hub's model
+// `name` at `revision`: a branch, a tag or a commit. A commit that is cached
+// needs no request, so pass the first call's commit to later ones.
+absl::StatusOr<Snapshot> FetchModel(
+    std::string_view name, std::string_view revision, ModelFiles files,
+    const HubSettings& settings = HubSettings::FromEnvironment());
+
+struct DatasetFiles {
+  Snapshot snapshot;
+  std::vector<std::filesystem::path>
+      files;  // In the folder; sorted; not empty.
+};
+
+// Fetches the files of the hub's data set `name` that match the first of
+// `globs` that matches any. A glob covers the whole path in the repository, and
+// its `*` matches `/` too.
+absl::StatusOr<DatasetFiles> FetchDataset(
+    std::string_view name, std::string_view revision,
+    const std::vector<std::string>& globs,
+    const HubSettings& settings = HubSettings::FromEnvironment());
+
+// Whether `name` has the form of a repository's name: NAME or OWNER/NAME.
+bool IsHubName(std::string_view name);
+
+}  // namespace temper::io
+
+#endif  // TEMPER_IO_HUB_H_
