@@ -151,6 +151,7 @@ class TensorWriter {
 
   std::vector<AtomicFile> files_;  // In the order of committing.
   std::map<std::string, Slot, std::less<>> slots_;
+  std::filesystem::path index_;  // Empty unless there are shards.
   std::vector<std::filesystem::path> superseded_;
 };
 
