@@ -23,16 +23,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tokenizer/byte_range.h"  // IWYU pragma: export
 
 namespace temper::tokenizer {
-
-// A half-open range of the bytes of a text.
-struct ByteRange {
-  size_t begin = 0;
-  size_t end = 0;
-
-  friend bool operator==(const ByteRange&, const ByteRange&) = default;
-};
 
 struct EncodeOptions {
   // Surrounds the ids with what the tokenizer adds to a text, such as BOS. A
@@ -59,6 +52,10 @@ struct Encoding {
 
   // How many special-token strings `plain_text` turned into ordinary text.
   int64_t specials_as_text = 0;
+
+  // How many bytes gave no id, because the vocabulary has neither a token for
+  // them nor an unknown token. SmolLM's lacks some control characters.
+  int64_t dropped_bytes = 0;
 };
 
 enum class SpecialTokens : uint8_t { kKeep, kSkip };
@@ -66,17 +63,18 @@ enum class SpecialTokens : uint8_t { kKeep, kSkip };
 // Immutable, so thread-safe. Copies are cheap and share their tables.
 class Tokenizer {
  public:
-  // Reads tokenizer.json in `folder`, and the special tokens, added tokens and
-  // BOS and EOS settings of tokenizer_config.json and special_tokens_map.json
-  // where they exist.
+  // Reads tokenizer.json in `folder`, and the special and added tokens of
+  // tokenizer_config.json and special_tokens_map.json where they exist. As in
+  // Transformers 5, tokenizer.json alone decides whether a text gets BOS or
+  // EOS.
   static absl::StatusOr<Tokenizer> Load(const std::filesystem::path& folder);
 
   // The same, from the text of tokenizer.json and of tokenizer_config.json.
   static absl::StatusOr<Tokenizer> FromJson(
       std::string_view tokenizer_json, std::string_view config_json = "{}");
 
-  // Refuses text that is not UTF-8, or is longer than 1 GiB. The truncation and
-  // padding stored in tokenizer.json never apply.
+  // Refuses text that is not UTF-8, or is longer than 256 MiB. The truncation
+  // and padding stored in tokenizer.json never apply.
   absl::StatusOr<Encoding> Encode(std::string_view text,
                                   const EncodeOptions& options = {}) const;
 
@@ -127,7 +125,7 @@ class StreamDecoder {
   SpecialTokens special_;
   // The ids of the last piece, as context, and then those held back.
   std::vector<int32_t> ids_;
-  size_t context_ids_ = 0;
+  ptrdiff_t context_ids_ = 0;
   size_t context_bytes_ = 0;
 };
 

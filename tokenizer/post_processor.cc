@@ -1,0 +1,57 @@
+#include "tokenizer/post_processor.h"
+
+#include <string>
+#include <string_view>
+
+#include "nlohmann/json.hpp"
+#include "tokenizer/components.h"
+
+namespace temper::tokenizer {
+namespace {
+
+absl::StatusOr<std::vector<int>> IdsOfItem(const io::Json& item,
+                                           const io::Json& spec) {
+  ABSL_ASSIGN_OR_RETURN(const io::Json* token,
+                        io::GetObject(item, "SpecialToken"));
+  ABSL_ASSIGN_OR_RETURN(const auto name, io::Get<std::string>(*token, "id"));
+  ABSL_ASSIGN_OR_RETURN(const io::Json* table,
+                        io::GetObject(spec, "special_tokens"));
+  ABSL_ASSIGN_OR_RETURN(const io::Json* entry, io::GetObject(*table, name));
+  return io::Get<std::vector<int>>(*entry, "ids");
+}
+
+absl::Status AddTemplate(const io::Json& spec, PostProcessor& processor) {
+  ABSL_ASSIGN_OR_RETURN(const io::Json* items, io::GetArray(spec, "single"));
+  std::vector<int32_t> leading;
+  int texts = 0;
+  for (const io::Json& item : *items) {
+    if (io::Find(item, "Sequence") != nullptr) {
+      ++texts;
+      continue;
+    }
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int> ids, IdsOfItem(item, spec));
+    std::vector<int32_t>& side = texts == 0 ? leading : processor.closing;
+    side.insert(side.end(), ids.begin(), ids.end());
+  }
+  if (texts != 1)
+    return Refuse("single holds the text %d times, not once", texts);
+  processor.leading.insert(processor.leading.begin(), leading.begin(),
+                           leading.end());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<PostProcessor> ParsePostProcessor(const io::Json& root) {
+  PostProcessor processor;
+  const auto add = [&](std::string_view type, const io::Json& spec) {
+    if (type == "TemplateProcessing") return AddTemplate(spec, processor);
+    if (type == "ByteLevel") return absl::OkStatus();  // It changes no id.
+    return UnsupportedType(type, "ByteLevel and TemplateProcessing");
+  };
+  ABSL_RETURN_IF_ERROR(
+      ForEachComponent(root, "post_processor", "processors", add));
+  return processor;
+}
+
+}  // namespace temper::tokenizer

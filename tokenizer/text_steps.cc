@@ -1,0 +1,225 @@
+#include "tokenizer/text_steps.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tokenizer/components.h"
+#include "tokenizer/regex.h"
+#include "tokenizer/unicode.h"
+
+namespace temper::tokenizer {
+namespace {
+
+using Steps = std::vector<TextSteps::Step>;
+
+// What "ByteLevel" splits by. The format implies it and does not store it.
+constexpr std::string_view kByteLevelPattern =
+    R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+absl::Status Nfc(const Piece& piece, PieceSink sink) {
+  // Nothing below U+0300, whose first byte this is, changes or combines.
+  const auto may_change = [](uint8_t byte) { return byte >= 0xCC; };
+  PieceBuilder normal;
+  size_t copied = 0;
+  const std::string_view text = piece.text();
+  for (size_t at = 0; at < text.size();) {
+    const size_t next =
+        std::find_if(text.begin() + at, text.end(), may_change) - text.begin();
+    if (next == text.size()) break;
+    if (next > at) at = next - LastCharacter(text.substr(0, next)).size();
+    const std::string_view unit =
+        text.substr(at, NfcUnitLength(text.substr(at)));
+    if (const std::string composed = NfcOfUnit(unit); composed != unit) {
+      normal.Copy(piece.Slice(copied, at));
+      copied = at + unit.size();
+      normal.Add(composed, piece.Origin(at, copied));
+    }
+    at += unit.size();
+  }
+  if (copied == 0) return sink(piece);
+  normal.Copy(piece.Slice(copied, piece.size()));
+  return sink(normal.piece());
+}
+
+struct Replace {
+  Replacement replacement;
+
+  absl::Status operator()(const Piece& piece, PieceSink sink) const {
+    PieceBuilder replaced;
+    size_t copied = 0;
+    for (size_t at = piece.text().find(replacement.from);
+         at != std::string_view::npos;
+         at = piece.text().find(replacement.from, copied)) {
+      replaced.Copy(piece.Slice(copied, at));
+      copied = at + replacement.from.size();
+      replaced.Add(replacement.to, piece.Origin(at, copied));
+    }
+    replaced.Copy(piece.Slice(copied, piece.size()));
+    return sink(replaced.piece());
+  }
+};
+
+struct Prepend {
+  std::string prefix;
+  bool unless_present = false;
+  bool only_at_start_of_input = false;
+
+  absl::Status operator()(const Piece& piece, PieceSink sink) const {
+    const size_t begin = piece.Origin(0, 1).begin;
+    if ((unless_present && piece.text().starts_with(prefix)) ||
+        (only_at_start_of_input && begin > 0)) {
+      return sink(piece);
+    }
+    PieceBuilder longer;
+    longer.Add(prefix, {begin, begin});
+    longer.Copy(piece);
+    return sink(longer.piece());
+  }
+};
+
+// Makes a piece of each match, and of each gap between matches.
+struct Split {
+  Regex regex;
+  bool keep_matches = true;
+  bool keep_gaps = true;
+
+  absl::Status operator()(const Piece& piece, PieceSink sink) const {
+    size_t gap = 0;
+    for (size_t from = 0; from < piece.size();) {
+      ABSL_ASSIGN_OR_RETURN(const std::optional<ByteRange> match,
+                            regex.Find(piece.text(), from));
+      if (!match || match->begin == piece.size()) break;
+      if (keep_gaps && gap < match->begin) {
+        ABSL_RETURN_IF_ERROR(sink(piece.Slice(gap, match->begin)));
+      }
+      if (keep_matches) {
+        ABSL_RETURN_IF_ERROR(sink(piece.Slice(match->begin, match->end)));
+      }
+      from = gap = match->end;
+      if (match->begin == match->end) {
+        from += FirstCharacter(piece.text().substr(from)).size();
+      }
+    }
+    return keep_gaps ? sink(piece.Slice(gap, piece.size())) : absl::OkStatus();
+  }
+};
+
+absl::Status AddSplit(std::string_view pattern, Steps& steps,
+                      bool keep_matches = true, bool keep_gaps = true) {
+  ABSL_ASSIGN_OR_RETURN(Regex regex, Regex::Compile(pattern));
+  steps.emplace_back(Split{std::move(regex), keep_matches, keep_gaps});
+  return absl::OkStatus();
+}
+
+absl::Status AddSplitComponent(const io::Json& spec, Steps& steps) {
+  ABSL_ASSIGN_OR_RETURN(const io::Json* pattern,
+                        io::GetObject(spec, "pattern"));
+  const bool literal = io::Find(*pattern, "String") != nullptr;
+  ABSL_ASSIGN_OR_RETURN(
+      const auto text,
+      io::Get<std::string>(*pattern, literal ? "String" : "Regex"));
+  ABSL_ASSIGN_OR_RETURN(const bool invert, io::GetOr(spec, "invert", false));
+  ABSL_ASSIGN_OR_RETURN(const auto behavior,
+                        io::Get<std::string>(spec, "behavior"));
+  const bool isolated = behavior == "Isolated";
+  if (!isolated && behavior != "Removed") {
+    return Refuse("Split supports the behaviors Isolated and Removed, not '%s'",
+                  behavior);
+  }
+  return AddSplit(literal ? Regex::Escape(text) : text, steps,
+                  /*keep_matches=*/isolated || invert,
+                  /*keep_gaps=*/isolated || !invert);
+}
+
+absl::Status AddByteLevel(const io::Json& spec, Steps& steps) {
+  ABSL_ASSIGN_OR_RETURN(const bool prefix,
+                        io::Get<bool>(spec, "add_prefix_space"));
+  ABSL_ASSIGN_OR_RETURN(const bool split, io::GetOr(spec, "use_regex", true));
+  if (prefix)
+    steps.emplace_back(Prepend{.prefix = " ", .unless_present = true});
+  return split ? AddSplit(kByteLevelPattern, steps) : absl::OkStatus();
+}
+
+absl::Status AddMetaspace(const io::Json& spec, Steps& steps) {
+  ABSL_ASSIGN_OR_RETURN(const Metaspace metaspace, ParseMetaspace(spec));
+  steps.emplace_back(Replace{{.from = " ", .to = metaspace.marker}});
+  if (metaspace.prefix) {
+    steps.emplace_back(
+        Prepend{.prefix = metaspace.marker,
+                .unless_present = true,
+                .only_at_start_of_input = metaspace.prefix_only_first});
+  }
+  if (!metaspace.split) return absl::OkStatus();
+  const std::string marker = Regex::Escape(metaspace.marker);
+  return AddSplit(absl::StrCat(marker, "[^", marker, "]*"), steps);
+}
+
+absl::Status AddPreTokenizer(std::string_view type, const io::Json& spec,
+                             Steps& steps) {
+  if (type == "ByteLevel") return AddByteLevel(spec, steps);
+  if (type == "Metaspace") return AddMetaspace(spec, steps);
+  if (type == "Split") return AddSplitComponent(spec, steps);
+  if (type == "Digits") {
+    ABSL_ASSIGN_OR_RETURN(const bool individual,
+                          io::Get<bool>(spec, "individual_digits"));
+    return AddSplit(individual ? R"(\p{N})" : R"(\p{N}+)", steps);
+  }
+  return UnsupportedType(type, "ByteLevel, Digits, Metaspace and Split");
+}
+
+absl::Status AddNormalizer(std::string_view type, const io::Json& spec,
+                           Steps& steps) {
+  if (type == "NFC") {
+    steps.emplace_back(Nfc);
+  } else if (type == "Prepend") {
+    ABSL_ASSIGN_OR_RETURN(auto prefix, io::Get<std::string>(spec, "prepend"));
+    steps.emplace_back(Prepend{std::move(prefix)});
+  } else if (type == "Replace") {
+    ABSL_ASSIGN_OR_RETURN(Replacement replacement, ParseReplacement(spec));
+    steps.emplace_back(Replace{std::move(replacement)});
+  } else {
+    return UnsupportedType(type, "NFC, Prepend and Replace");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TextSteps> TextSteps::Normalizer(const io::Json& root) {
+  TextSteps chain;
+  const auto add = [&](std::string_view type, const io::Json& spec) {
+    return AddNormalizer(type, spec, chain.steps_);
+  };
+  ABSL_RETURN_IF_ERROR(
+      ForEachComponent(root, "normalizer", "normalizers", add));
+  return chain;
+}
+
+absl::StatusOr<TextSteps> TextSteps::PreTokenizer(const io::Json& root) {
+  TextSteps chain;
+  const auto add = [&](std::string_view type, const io::Json& spec) {
+    if (chain.byte_level_) {
+      return Refuse("%s after ByteLevel is not supported", type);
+    }
+    chain.byte_level_ = type == "ByteLevel";
+    return AddPreTokenizer(type, spec, chain.steps_);
+  };
+  ABSL_RETURN_IF_ERROR(
+      ForEachComponent(root, "pre_tokenizer", "pretokenizers", add));
+  return chain;
+}
+
+absl::Status TextSteps::RunFrom(size_t step, const Piece& piece,
+                                PieceSink sink) const {
+  if (piece.size() == 0) return absl::OkStatus();
+  if (step == steps_.size()) return sink(piece);
+  return steps_[step](
+      piece, [&](const Piece& part) { return RunFrom(step + 1, part, sink); });
+}
+
+}  // namespace temper::tokenizer

@@ -1,0 +1,346 @@
+#include "tokenizer/tokenizer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "io/file.h"
+#include "io/json.h"
+#include "io/text_file.h"
+#include "nlohmann/json.hpp"
+#include "tokenizer/added_tokens.h"
+#include "tokenizer/bpe.h"
+#include "tokenizer/decoder.h"
+#include "tokenizer/piece.h"
+#include "tokenizer/post_processor.h"
+#include "tokenizer/text_steps.h"
+#include "tokenizer/tokenizer_json.h"
+#include "tokenizer/unicode.h"
+
+namespace temper::tokenizer {
+namespace {
+
+// With room for a normaliser to grow it within the reach of Bpe.
+constexpr size_t kMaxTextBytes = size_t{256} << 20;
+
+bool Overlaps(absl::Span<const ByteRange> ranges, ByteRange range) {
+  const auto* candidate =
+      std::ranges::upper_bound(ranges, range.begin, {}, &ByteRange::end);
+  while (candidate != ranges.end() && candidate->begin == candidate->end) {
+    ++candidate;
+  }
+  return candidate != ranges.end() && candidate->begin < range.end;
+}
+
+// Collects the tokens of one text.
+class EncodingBuilder {
+ public:
+  EncodingBuilder(std::string_view input, const EncodeOptions& options)
+      : input_(input), options_(options) {}
+
+  // Adds the tokens that `finder` finds, and hands `sink` the text around them.
+  absl::Status SplitAtAddedTokens(const Piece& piece, const TokenFinder& finder,
+                                  PieceSink sink) {
+    size_t gap = 0;
+    for (auto match = finder.Find(piece.text(), 0); match;
+         match = finder.Find(piece.text(), match->range.end)) {
+      if (match->token->special &&
+          Overlaps(options_.plain_text,
+                   piece.Origin(match->range.begin, match->range.end))) {
+        ++encoding_.specials_as_text;
+        continue;
+      }
+      const ByteRange range = WithStrippedSpace(*match, piece.text());
+      if (gap < range.begin) {
+        ABSL_RETURN_IF_ERROR(sink(piece.Slice(gap, range.begin)));
+      }
+      Add(match->token->id, piece, range.begin, range.end);
+      gap = range.end;
+    }
+    return sink(piece.Slice(gap, piece.size()));
+  }
+
+  void AddWord(const Piece& piece, const Bpe& bpe) {
+    bpe.Encode(piece.text(), word_);
+    for (const Bpe::Token& token : word_.tokens()) {
+      Add(token.id, piece, token.begin, token.end);
+    }
+    encoding_.dropped_bytes += word_.dropped_bytes();
+  }
+
+  void Surround(const PostProcessor& processor) {
+    const auto& [leading, closing] = processor;
+    std::vector<int32_t>& ids = encoding_.ids;
+    const absl::Span<const int32_t> text = ids;
+    const bool opened = text.subspan(0, leading.size()) == leading;
+    const bool closed =
+        text.size() >= closing.size() && text.last(closing.size()) == closing;
+    if (!opened) Insert(0, leading, 0);
+    if (!closed) Insert(std::ssize(ids), closing, input_.size());
+  }
+
+  Encoding Take() { return std::move(encoding_); }
+
+ private:
+  void Add(int32_t id, const Piece& piece, size_t begin, size_t end) {
+    encoding_.ids.push_back(id);
+    if (!options_.ranges) return;
+    ByteRange range = piece.Origin(begin, end);
+    while (InsideCharacter(range.begin)) --range.begin;
+    while (InsideCharacter(range.end)) ++range.end;
+    // Added tokens that strip the same white space would otherwise go back.
+    if (!encoding_.ranges.empty()) {
+      range.begin = std::max(range.begin, encoding_.ranges.back().begin);
+      range.end = std::max(range.end, encoding_.ranges.back().end);
+    }
+    encoding_.ranges.push_back(range);
+  }
+
+  bool InsideCharacter(size_t offset) const {
+    return offset < input_.size() && IsContinuationByte(input_[offset]);
+  }
+
+  void Insert(ptrdiff_t index, const std::vector<int32_t>& ids, size_t offset) {
+    encoding_.ids.insert(encoding_.ids.begin() + index, ids.begin(), ids.end());
+    if (!options_.ranges) return;
+    encoding_.ranges.insert(encoding_.ranges.begin() + index, ids.size(),
+                            {offset, offset});
+  }
+
+  std::string_view input_;
+  const EncodeOptions& options_;
+  Bpe::Word word_;
+  Encoding encoding_;
+};
+
+}  // namespace
+
+// Read the files in the order of these functions.
+struct Tokenizer::Pipeline {
+  absl::Status ReadTokenizerJson(std::string_view text,
+                                 std::string_view where) {
+    BpeTables tables;
+    ABSL_ASSIGN_OR_RETURN(const io::Json root,
+                          ParseTokenizerJson(text, where, tables));
+    return At(where, ReadComponents(root, std::move(tables)));
+  }
+
+  absl::Status ReadConfig(const io::Json& config, std::string_view where) {
+    return At(where, added.ReadConfig(config, bpe));
+  }
+
+  absl::Status IndexAddedTokens() {
+    for (const auto& [id, token] : added.by_id()) {
+      if (!token.normalized) {
+        input_finder.Insert(token.content, token);
+        continue;
+      }
+      ABSL_RETURN_IF_ERROR(
+          normalizer.Run(Piece(token.content), [&](const Piece& normal) {
+            normalized_finder.Insert(normal.text(), token);
+            return absl::OkStatus();
+          }));
+    }
+    return absl::OkStatus();
+  }
+
+  std::optional<int32_t> IdOfNamed(const std::string& name) const {
+    const auto found = added.named().find(name);
+    if (found == added.named().end()) return std::nullopt;
+    return added.TokenToId(found->second);
+  }
+
+  TextSteps normalizer;
+  TextSteps pre_tokenizer;
+  Bpe bpe;
+  PostProcessor post_processor;
+  Decoder decoder;
+  AddedTokens added;
+  TokenFinder input_finder;
+  TokenFinder normalized_finder;
+
+ private:
+  absl::Status ReadComponents(const io::Json& root, BpeTables tables) {
+    ABSL_ASSIGN_OR_RETURN(const io::Json* model, io::GetObject(root, "model"));
+    // A wrong kind of model explains more than its pre-tokeniser would.
+    absl::StatusOr<TextSteps> splitter = TextSteps::PreTokenizer(root);
+    absl::StatusOr<Bpe> created = Bpe::Create(
+        *model, std::move(tables), splitter.ok() && splitter->byte_level());
+    ABSL_RETURN_IF_ERROR(At("model", created.status()));
+    bpe = *std::move(created);
+    ABSL_ASSIGN_OR_RETURN(pre_tokenizer, std::move(splitter));
+    ABSL_ASSIGN_OR_RETURN(normalizer, TextSteps::Normalizer(root));
+    ABSL_ASSIGN_OR_RETURN(post_processor, ParsePostProcessor(root));
+    ABSL_ASSIGN_OR_RETURN(decoder, Decoder::Create(root));
+    return added.ReadTokenizerJson(root, bpe);
+  }
+};
+
+Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline)
+    : pipeline_(std::move(pipeline)) {}
+
+absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "tokenizer.json";
+  if (!io::IsFile(path)) {
+    return absl::NotFoundError(absl::StrFormat(
+        "%s is missing. Copy it from the base model, or write it with "
+        "Transformers' "
+        "AutoTokenizer.from_pretrained(...).save_pretrained(...).",
+        path.string()));
+  }
+  auto pipeline = std::make_shared<Pipeline>();
+  ABSL_ASSIGN_OR_RETURN(const std::string text, io::ReadText(path));
+  ABSL_RETURN_IF_ERROR(pipeline->ReadTokenizerJson(text, path.string()));
+  for (const char* name :
+       {"tokenizer_config.json", "special_tokens_map.json"}) {
+    if (!io::IsFile(folder / name)) continue;
+    ABSL_ASSIGN_OR_RETURN(const io::Json config,
+                          io::ReadJsonFile(folder / name));
+    ABSL_RETURN_IF_ERROR(
+        pipeline->ReadConfig(config, (folder / name).string()));
+    // This key marks a config that supersedes the older map.
+    if (io::Find(config, "added_tokens_decoder") != nullptr) break;
+  }
+  ABSL_RETURN_IF_ERROR(pipeline->IndexAddedTokens());
+  return Tokenizer(std::move(pipeline));
+}
+
+absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view tokenizer_json,
+                                              std::string_view config_json) {
+  constexpr std::string_view kConfig = "tokenizer_config.json";
+  auto pipeline = std::make_shared<Pipeline>();
+  ABSL_RETURN_IF_ERROR(
+      pipeline->ReadTokenizerJson(tokenizer_json, "tokenizer.json"));
+  ABSL_ASSIGN_OR_RETURN(const io::Json config,
+                        io::ParseJson(config_json, kConfig));
+  ABSL_RETURN_IF_ERROR(pipeline->ReadConfig(config, kConfig));
+  ABSL_RETURN_IF_ERROR(pipeline->IndexAddedTokens());
+  return Tokenizer(std::move(pipeline));
+}
+
+absl::StatusOr<Encoding> Tokenizer::Encode(std::string_view text,
+                                           const EncodeOptions& options) const {
+  if (text.size() > kMaxTextBytes) {
+    return Refuse("a text of %d bytes is over the limit of %d. Split it.",
+                  text.size(), kMaxTextBytes);
+  }
+  if (const size_t valid = ValidUtf8Prefix(text); valid < text.size()) {
+    return Refuse("the text is not UTF-8 at byte %d. Save it as UTF-8.", valid);
+  }
+  const Pipeline& pipeline = *pipeline_;
+  EncodingBuilder builder(text, options);
+  // Text passes through these from the last to the first.
+  const auto merge = [&](const Piece& word) {
+    builder.AddWord(word, pipeline.bpe);
+    return absl::OkStatus();
+  };
+  const auto split = [&](const Piece& piece) {
+    return pipeline.pre_tokenizer.Run(piece, merge);
+  };
+  const auto find_normalized = [&](const Piece& piece) {
+    return builder.SplitAtAddedTokens(piece, pipeline.normalized_finder, split);
+  };
+  const auto normalize = [&](const Piece& piece) {
+    return pipeline.normalizer.Run(piece, find_normalized);
+  };
+  ABSL_RETURN_IF_ERROR(builder.SplitAtAddedTokens(
+      Piece(text), pipeline.input_finder, normalize));
+  if (options.post_process) builder.Surround(pipeline.post_processor);
+  return builder.Take();
+}
+
+std::string Tokenizer::Decode(absl::Span<const int32_t> ids,
+                              SpecialTokens special) const {
+  Decoder::Tokens tokens;
+  tokens.reserve(ids.size());
+  for (const int32_t id : ids) {
+    if (special == SpecialTokens::kSkip && IsSpecial(id)) continue;
+    if (const auto token = IdToToken(id)) tokens.emplace_back(*token);
+  }
+  return pipeline_->decoder.Decode(std::move(tokens));
+}
+
+std::optional<int32_t> Tokenizer::TokenToId(std::string_view token) const {
+  const std::optional<int32_t> added = pipeline_->added.TokenToId(token);
+  return added ? added : pipeline_->bpe.TokenToId(token);
+}
+
+std::optional<std::string_view> Tokenizer::IdToToken(int32_t id) const {
+  const std::vector<std::string>& tokens = pipeline_->bpe.tokens();
+  if (id >= 0 && id < std::ssize(tokens) && !tokens[id].empty()) {
+    return tokens[id];
+  }
+  const auto added = pipeline_->added.by_id().find(id);
+  if (added == pipeline_->added.by_id().end()) return std::nullopt;
+  return added->second.content;
+}
+
+bool Tokenizer::IsSpecial(int32_t id) const {
+  const auto added = pipeline_->added.by_id().find(id);
+  return added != pipeline_->added.by_id().end() && added->second.special;
+}
+
+int32_t Tokenizer::vocab_size() const {
+  const std::map<int32_t, AddedToken>& added = pipeline_->added.by_id();
+  return std::max(static_cast<int32_t>(pipeline_->bpe.tokens().size()),
+                  added.empty() ? 0 : added.rbegin()->first + 1);
+}
+
+std::optional<int32_t> Tokenizer::bos_id() const {
+  return pipeline_->IdOfNamed("bos_token");
+}
+
+std::optional<int32_t> Tokenizer::eos_id() const {
+  return pipeline_->IdOfNamed("eos_token");
+}
+
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const {
+  return pipeline_->added.named();
+}
+
+StreamDecoder::StreamDecoder(Tokenizer tokenizer, SpecialTokens special)
+    : tokenizer_(std::move(tokenizer)), special_(special) {}
+
+std::string StreamDecoder::Add(int32_t id) {
+  const std::optional<std::string_view> token = tokenizer_.IdToToken(id);
+  if (!token ||
+      (special_ == SpecialTokens::kSkip && tokenizer_.IsSpecial(id))) {
+    return "";
+  }
+  ids_.push_back(id);
+  if (IsFallbackByte(*token)) return "";
+  const std::string text = tokenizer_.Decode(ids_);
+  if (text.ends_with(kReplacementCharacter)) return "";
+
+  std::string piece = text.substr(std::min(context_bytes_, text.size()));
+  ids_.erase(ids_.begin(), ids_.begin() + context_ids_);
+  context_ids_ = std::ssize(ids_);
+  context_bytes_ = tokenizer_.Decode(ids_).size();
+  return piece;
+}
+
+std::string StreamDecoder::Finish() {
+  const std::string text = tokenizer_.Decode(ids_);
+  return text.substr(std::min(context_bytes_, text.size()));
+}
+
+absl::Span<const std::string_view> TokenizerFileNames() {
+  static constexpr std::string_view kNames[] = {
+      "added_tokens.json", "chat_template.jinja", "chat_template.json",
+      "merges.txt",        "normalizer.json",     "special_tokens_map.json",
+      "tokenizer.json",    "tokenizer.model",     "tokenizer_config.json",
+      "vocab.json",
+  };
+  return kNames;
+}
+
+std::vector<std::filesystem::path> TokenizerFiles(
+    const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  for (const std::string_view name : TokenizerFileNames()) {
+    if (io::IsFile(folder / name)) files.push_back(folder / name);
+  }
+  return files;
+}
+
+}  // namespace temper::tokenizer
