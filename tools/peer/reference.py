@@ -168,7 +168,7 @@ def update_error(start: Tensors, ours: Tensors, theirs: Tensors) -> float:
     with torch.no_grad():
         apart = total_norm(ours[name] - theirs[name] for name in start)
         moved = total_norm(theirs[name] - start[name] for name in start)
-    return (apart / moved).item()
+    return float(apart / moved)
 
 
 def compare_weights(case: Case, start: Tensors, ours: Any, theirs: Any) -> None:

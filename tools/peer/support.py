@@ -42,6 +42,10 @@ def write_jsonl(path: Path, rows: Iterable[Json]) -> Path:
     return path
 
 
+def count_targets(row: Json) -> int:
+    return sum(label != NO_TARGET for label in row["labels"][1:])
+
+
 @dataclass(frozen=True)
 class Job:
     """A config file for the trainer, and the commands that take it."""
@@ -57,11 +61,14 @@ class Job:
         """Returns a job with other settings and an output folder of its own."""
         return Job(Path(tempfile.mkdtemp(dir=self.folder)), self.settings | settings)
 
-    def command_line(self, command: str, **overrides: Any) -> list[str]:
+    def write_config(self, **overrides: Any) -> Path:
         settings = self.settings | {"output_dir": self.output} | overrides
         config = self.folder / "config.yaml"
         config.write_text(json.dumps(settings, default=str))
-        return [str(TRAINER), command, str(config)]
+        return config
+
+    def command_line(self, command: str, **overrides: Any) -> list[str]:
+        return [str(TRAINER), command, str(self.write_config(**overrides))]
 
     def run(self, command: str, launcher: Sequence[str] = (), **overrides: Any) -> str:
         """Returns the command's standard output."""

@@ -1,0 +1,122 @@
+"""Supervised tuning: speed, share of the machine's limit, memory and start-up."""
+
+import argparse
+import operator
+import random
+import sys
+from pathlib import Path
+
+import sample_data
+from support import Job, Json, write_jsonl
+
+from benchmarks import limit
+from benchmarks.process import Usage, measure_peer, measure_trainer
+from benchmarks.report import spread
+
+LORA: Json = {"name": "lora", "r": 16, "lora_alpha": 32, "lora_dropout": 0.0}
+# What each contestant changes in the job. Those with a `peer` run in PyTorch.
+CONTESTANTS: dict[str, Json] = {
+    "temper": {},
+    "temper-fp32": {"bf16": False},
+    "temper-recompute": {"enable_activation_checkpointing": True},
+    "temper-qlora": {"quant_config": {"name": "bnb", "quantization_bit": 4}},
+    "temper-ranks": {},
+    "default": {"peer": "default"},
+    "tuned": {"peer": "tuned"},
+    "fully-shard": {"peer": "tuned"},
+}
+SHARDED = {"temper-ranks", "fully-shard"}
+DEFAULT_CONTESTANTS = ["temper", "default", "tuned"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", type=Path, help="read in file order; else seeded synthetic rows")
+    add("--steps", type=int, default=4, help="the first only warms up")
+    add("--full", action="store_true", help="tune every weight instead of LoRA")
+    add("--micro-batch-size", type=int, default=8, help="rows")
+    add("--global-batch-size", type=int, default=8, help="rows a step")
+    add("--cutoff-len", type=int, default=2048, help="tokens a row")
+    add("--row-tokens", type=int, help="take one row of this length a step instead")
+    add("--ranks", type=int, default=2, help=f"for {' and '.join(sorted(SHARDED))}")
+
+
+def data_settings(folder: Path, arguments: argparse.Namespace) -> Json:
+    file = folder / "rows.jsonl"
+    if length := arguments.row_tokens:
+        row = {"text": sample_data.text(random.Random(0), length)}
+        return {
+            "train_dataset": write_jsonl(file, [row]),
+            "micro_batch_size": 1,
+            "cutoff_len": length,
+        }
+    rows = sample_data.alpaca_like(arguments.steps * arguments.global_batch_size)
+    return {
+        "train_dataset": arguments.data or write_jsonl(file, rows),
+        "micro_batch_size": arguments.micro_batch_size,
+        "global_batch_size": arguments.global_batch_size,
+        "cutoff_len": arguments.cutoff_len,
+    }
+
+
+def contend(
+    name: str, job: Job, steps_file: Path, ranks: int
+) -> tuple[Usage, list[Json]]:
+    print(f"Running {name}...", file=sys.stderr)
+    job = job.but(**CONTESTANTS[name])
+    if name in SHARDED:
+        threads = max(1, job.settings["threads"] // ranks)
+        job = job.but(nproc_per_node=ranks, threads=threads)
+    if peer := job.settings.get("peer"):
+        job = job.but(steps_file=steps_file)
+        usage = measure_peer(job, "peer_training", tuned=peer == "tuned")
+    else:
+        usage = measure_trainer(job, "train")
+    return usage, job.metrics()
+
+
+def run(job: Job, arguments: argparse.Namespace) -> Json:
+    if arguments.steps < 2:
+        raise SystemExit("--steps must be at least 2: the first is not timed.")
+    job = job.but(
+        peft_config=None if arguments.full else LORA,
+        max_steps=arguments.steps,
+        learning_rate=1e-4,
+        shuffle=False,
+        enable_activation_checkpointing=False,
+        **data_settings(job.folder, arguments),
+    )
+    steps = job.steps()
+    steps_file = write_jsonl(job.folder / "steps.jsonl", ({"rows": s} for s in steps))
+    config = limit.model_config(arguments.model)
+    rank = None if arguments.full else LORA["r"]
+    tokens = [sum(len(row["input_ids"]) for row in rows) for rows in steps[1:]]
+    flops = [limit.step_flops(config, rows, rank) for rows in steps[1:]]
+
+    # The limit is the best rate seen between contestants.
+    rates = [limit.fma_rate(arguments.threads, arguments.bf16)]
+    runs = {}
+    for name in arguments.run:
+        runs[name] = contend(name, job, steps_file, arguments.ranks)
+        rates.append(limit.fma_rate(arguments.threads, arguments.bf16))
+
+    def figures(usage: Usage, metrics: list[Json]) -> Json:
+        first, *times = (step["iteration-time"] for step in metrics)
+        return {
+            "tokens/s": spread(map(operator.truediv, tokens, times)),
+            "% of limit": spread(
+                100 * work / max(rates) / seconds
+                for work, seconds in zip(flops, times, strict=True)
+            ),
+            "peak MiB": usage.peak_mib,
+            "s to step 1": usage.seconds_to_metrics - first,
+            "last loss": metrics[-1]["lm loss"],
+        }
+
+    return {
+        "tokens a step": spread(tokens),
+        "MFLOP a token": sum(flops) / sum(tokens) / 1e6,
+        "FMA loop, GFLOP/s": spread(rate / 1e9 for rate in rates),
+        "limit, tokens/s": max(rates) * sum(tokens) / sum(flops),
+        "contestants": {name: figures(*result) for name, result in runs.items()},
+    }
