@@ -6,6 +6,9 @@
 #include <array>
 #include <cstdint>
 
+#include "base/status.h"
+#include "base/thread_pool.h"
+
 namespace temper::kernels {
 
 enum class FourBitCode : uint8_t { kNf4, kFp4 };
@@ -26,11 +29,38 @@ struct FourBitFormat {
   // Whether the scales are themselves quantised, to 8 bits.
   bool nested = true;
 
+  int64_t elements() const { return rows * columns; }
+  int64_t blocks() const { return (elements() + block_size - 1) / block_size; }
+
+  // Where the parts after the codes start. Nothing is aligned. The scales are
+  // fp32 or, if nested, one byte each; only then do the other two parts follow:
+  // an fp32 maximum for each kNestedBlockSize scales, and one fp32 offset.
+  int64_t scales_at() const { return (elements() + 1) / 2; }
+  int64_t maxima_at() const;
+  int64_t offset_at() const;
+
   int64_t bytes() const;
 };
 
+inline constexpr int64_t kNestedBlockSize = 256;
+
+// Whether `size` is a block size: a power of two from 32 to 4096.
+bool IsFourBitBlockSize(int64_t size);
+
 // Returns what each of the 16 codes stands for, before scaling.
 const std::array<float, 16>& CodeValues(FourBitCode code);
+
+// Returns what each byte of a nested scale stands for, in ascending order. The
+// scale is that times its maximum, plus the offset.
+const std::array<float, 256>& NestedCodeValues();
+
+enum class FourBitSource : uint8_t { kFloat16, kBFloat16, kFloat32 };
+
+// Quantises the row-major matrix `weights`, which need not be aligned, into the
+// format.bytes() at `bytes`. Makes no copy of the matrix, and gives the same
+// bytes on any number of threads. Refuses a weight that is not finite.
+absl::Status Quantize(const FourBitFormat& format, FourBitSource source,
+                      const void* weights, ThreadPool& pool, uint8_t* bytes);
 
 // Writes the scales of blocks [first, first + count) of the matrix in `bytes`.
 // A weight is CodeValues()[its code] * its block's scale in fp32, then rounded.
