@@ -1,0 +1,97 @@
+// Shows tools/peer/check_tokenizer.py what the tokenizer does.
+//
+//   tokenizer_probe FOLDER REQUEST.json
+//
+// The request has "texts" to encode and "id_lists" to decode.
+
+#include <ctime>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "io/json.h"
+#include "nlohmann/json.hpp"
+#include "tokenizer/tokenizer.h"
+
+namespace temper::tokenizer {
+namespace {
+
+using io::Json;
+
+double CpuSeconds() {
+  return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
+
+absl::StatusOr<Json> Encodings(const Tokenizer& tokenizer,
+                               const std::string& text) {
+  const ByteRange all = {0, text.size()};
+  ABSL_ASSIGN_OR_RETURN(const Encoding bare,
+                        tokenizer.Encode(text, {.ranges = true}));
+  ABSL_ASSIGN_OR_RETURN(const Encoding processed,
+                        tokenizer.Encode(text, {.post_process = true}));
+  ABSL_ASSIGN_OR_RETURN(const Encoding plain,
+                        tokenizer.Encode(text, {.plain_text = {&all, 1}}));
+  Json ends = Json::array();
+  for (const ByteRange& range : bare.ranges) ends.push_back(range.end);
+  return Json{{"ids", bare.ids},
+              {"ends", ends},
+              {"dropped", bare.dropped_bytes},
+              {"processed", processed.ids},
+              {"plain", plain.ids}};
+}
+
+Json Decodings(const Tokenizer& tokenizer, const std::vector<int32_t>& ids) {
+  StreamDecoder stream(tokenizer);
+  std::string streamed;
+  for (const int32_t id : ids) streamed += stream.Add(id);
+  return {tokenizer.Decode(ids), tokenizer.Decode(ids, SpecialTokens::kSkip),
+          streamed + stream.Finish()};
+}
+
+absl::StatusOr<Json> Probe(const char* folder, const char* request_path) {
+  ABSL_ASSIGN_OR_RETURN(const Json request, io::ReadJsonFile(request_path));
+  ABSL_ASSIGN_OR_RETURN(const auto texts,
+                        io::Get<std::vector<std::string>>(request, "texts"));
+  ABSL_ASSIGN_OR_RETURN(const Json* id_lists,
+                        io::GetArray(request, "id_lists"));
+
+  const double start = CpuSeconds();
+  ABSL_ASSIGN_OR_RETURN(const Tokenizer tokenizer, Tokenizer::Load(folder));
+  const double loaded = CpuSeconds();
+  for (const std::string& text : texts) {
+    ABSL_RETURN_IF_ERROR(tokenizer.Encode(text, {.ranges = true}).status());
+  }
+  Json result = {{"load_seconds", loaded - start},
+                 {"encode_seconds", CpuSeconds() - loaded},
+                 {"vocab_size", tokenizer.vocab_size()},
+                 {"named_tokens", tokenizer.named_tokens()},
+                 {"encodings", Json::array()},
+                 {"decodings", Json::array()}};
+  for (const std::string& text : texts) {
+    ABSL_ASSIGN_OR_RETURN(result["encodings"].emplace_back(),
+                          Encodings(tokenizer, text));
+  }
+  for (const Json& ids : *id_lists) {
+    result["decodings"].push_back(
+        Decodings(tokenizer, ids.get<std::vector<int32_t>>()));
+  }
+  return result;
+}
+
+}  // namespace
+}  // namespace temper::tokenizer
+
+int main(int argc, char** argv) {
+  if (argc != 3) {
+    std::cerr << "Usage: tokenizer_probe FOLDER REQUEST.json\n";
+    return 2;
+  }
+  const auto result = temper::tokenizer::Probe(argv[1], argv[2]);
+  if (result.ok()) {
+    std::cout << temper::io::DumpJson(*result) << '\n';
+  } else {
+    std::cerr << result.status().message() << '\n';
+  }
+  return temper::ExitCode(result.status());
+}
