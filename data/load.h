@@ -1,0 +1,74 @@
+// From the config's data keys to tokenised rows:
+//
+//   ABSL_ASSIGN_OR_RETURN(LoadedData data,
+//                         LoadForTraining(config, encoder, {.seed = seed}));
+//   std::cerr << data.summary;
+//
+// Every row is read and checked. The result does not depend on the number of
+// threads. docs/data.md describes the files and the forms of rows.
+
+#ifndef TEMPER_DATA_LOAD_H_
+#define TEMPER_DATA_LOAD_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/status.h"
+#include "data/dataset.h"
+#include "io/hub.h"
+#include "registry/fields.h"
+#include "tokenizer/chat/chat_encoder.h"
+
+namespace temper::data {
+
+// The top-level keys that choose the rows.
+struct DataConfig {
+  // A file, a folder, a glob, a dataset YAML, a hub name, or a list of those.
+  registry::Value train_dataset;
+  registry::Value eval_dataset;
+  // Below 1 a share, otherwise a count.
+  double eval_size = 0;
+  // Our name of a column, then the files' name for it.
+  registry::OrderedMap<std::string> columns;
+  int64_t cutoff_len = 2048;
+
+  void Declare(registry::Fields& fields);
+  absl::Status Validate() const;
+};
+
+// What the command trains on. Rows of the other kind are refused.
+enum class RowKind : uint8_t { kSupervised, kPairs, kAsFirstRow };
+
+struct LoadOptions {
+  RowKind kind = RowKind::kSupervised;
+  // Decides what `size`, `weight` and `eval_size` take.
+  uint64_t seed = 0;
+  int threads = 1;
+  bool show_progress = false;
+  io::HubSettings hub = io::HubSettings::FromEnvironment();
+};
+
+struct LoadedData {
+  Dataset dataset;
+  // From LoadForTraining, if `eval_dataset` or `eval_size` is set.
+  std::optional<Dataset> eval;
+  // Whole lines for the user: rows, tokens, lengths, the share of targets, and
+  // what was cut, dropped or left unread, and why.
+  std::string summary;
+};
+
+// Loads `train_dataset`, and the rows to evaluate on. Every row has a target on
+// each of its sides; a data set that is left with no row is refused.
+absl::StatusOr<LoadedData> LoadForTraining(
+    const DataConfig& config, const tokenizer::ChatEncoder& encoder,
+    const LoadOptions& options);
+
+// Loads, as `dataset`, the rows that LoadForTraining gives as `eval`.
+absl::StatusOr<LoadedData> LoadForEvaluation(
+    const DataConfig& config, const tokenizer::ChatEncoder& encoder,
+    const LoadOptions& options);
+
+}  // namespace temper::data
+
+#endif  // TEMPER_DATA_LOAD_H_

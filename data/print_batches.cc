@@ -1,0 +1,133 @@
+#include "data/print_batches.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace temper::data {
+namespace {
+
+// Undoes the shift. A document's last label is never a target, so nothing
+// crosses into the next.
+int32_t AlignedLabel(const MicroBatch& batch, int64_t position) {
+  return position == 0 ? kNoTarget : batch.labels[position - 1];
+}
+
+std::string RowAsJson(const Dataset& dataset, const MicroBatch& batch,
+                      absl::Span<const Document> sides) {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> labels;
+  std::vector<int32_t> types;
+  for (int side = 0; side < std::ssize(sides); ++side) {
+    for (int64_t i = sides[side].begin; i < sides[side].end; ++i) {
+      ids.push_back(batch.tokens[i]);
+      labels.push_back(AlignedLabel(batch, i));
+      types.push_back(side + 1);
+    }
+  }
+  const Origin& origin =
+      dataset.origin(sides[0].index / dataset.documents_per_row());
+  std::string json = absl::StrCat(R"({"id":")", origin.number);
+  if (origin.turn > 0) absl::StrAppend(&json, "#", origin.turn);
+  absl::StrAppend(&json, R"(","input_ids":[)", absl::StrJoin(ids, ","),
+                  R"(],"labels":[)", absl::StrJoin(labels, ","));
+  if (dataset.pairs()) {
+    absl::StrAppend(&json, R"(],"token_type_ids":[)",
+                    absl::StrJoin(types, ","));
+  }
+  return json + "]}";
+}
+
+std::string BatchAsJson(const Dataset& dataset, const MicroBatch& batch,
+                        int64_t step, int rank) {
+  const absl::Span<const Document> documents = batch.documents;
+  const size_t sides = dataset.documents_per_row();
+  std::vector<std::string> rows;
+  for (size_t i = 0; i < documents.size(); i += sides) {
+    rows.push_back(RowAsJson(dataset, batch, documents.subspan(i, sides)));
+  }
+  return absl::StrFormat("{\"step\":%d,\"rank\":%d,\"rows\":[%s]}\n", step,
+                         rank, absl::StrJoin(rows, ","));
+}
+
+// A row must not be able to steer the terminal.
+std::string ShowControls(std::string_view text) {
+  std::string shown;
+  for (const char c : text) {
+    if (absl::ascii_iscntrl(c) && c != '\n' && c != '\t') {
+      absl::StrAppendFormat(&shown, "\\x%02x", c);
+    } else {
+      shown += c;
+    }
+  }
+  return shown;
+}
+
+std::string DocumentAsText(const tokenizer::Tokenizer& tokenizer,
+                           const MicroBatch& batch, const Document& document) {
+  // One stream, because a token's text can depend on what precedes it.
+  tokenizer::StreamDecoder decoder(tokenizer, tokenizer::SpecialTokens::kKeep);
+  std::string text;
+  bool in_targets = false;
+  for (int64_t i = document.begin; i < document.end; ++i) {
+    const bool target = AlignedLabel(batch, i) != kNoTarget;
+    if (target != in_targets) text += target ? "⟦" : "⟧";
+    in_targets = target;
+    text += decoder.Add(batch.tokens[i]);
+  }
+  absl::StrAppend(&text, decoder.Finish(), in_targets ? "⟧" : "");
+  return text;
+}
+
+std::string BatchAsText(const Dataset& dataset,
+                        const tokenizer::Tokenizer& tokenizer,
+                        const MicroBatch& batch, int64_t step, int rank) {
+  std::string text;
+  for (const Document& document : batch.documents) {
+    const int64_t tokens = document.end - document.begin;
+    const int64_t targets =
+        tokens - std::count(batch.labels.begin() + document.begin,
+                            batch.labels.begin() + document.end, kNoTarget);
+    const char* side = document.index % 2 == 0 ? ", chosen" : ", rejected";
+    absl::StrAppendFormat(
+        &text, "--- step %d, rank %d, %s%s: %d tokens, %d targets\n%s", step,
+        rank, document.id, dataset.pairs() ? side : "", tokens, targets,
+        DocumentAsText(tokenizer, batch, document));
+    if (text.back() != '\n') text += '\n';
+  }
+  return ShowControls(text);
+}
+
+}  // namespace
+
+absl::Status PrintBatches(const Schedule& schedule,
+                          const tokenizer::Tokenizer& tokenizer,
+                          const PrintOptions& options, std::ostream& out) {
+  const int wanted = options.rank.value_or(0);
+  if (wanted < 0 || wanted >= options.world_size) {
+    return Refuse(
+        "rank is %d and world_size is %d, but ranks run from 0 to "
+        "world_size - 1.",
+        wanted, options.world_size);
+  }
+  const Dataset& dataset = schedule.dataset();
+  for (int64_t step = 1; step <= schedule.steps() && out.good(); ++step) {
+    const std::vector<MicroBatch> batches = schedule.Step(step);
+    for (int i = 0; i < std::ssize(batches); ++i) {
+      const int rank = i % options.world_size;
+      if (options.rank.value_or(rank) != rank) continue;
+      out << (options.format == PrintOptions::Format::kJson
+                  ? BatchAsJson(dataset, batches[i], step, rank)
+                  : BatchAsText(dataset, tokenizer, batches[i], step, rank));
+    }
+  }
+  out.flush();
+  return absl::OkStatus();
+}
+
+}  // namespace temper::data

@@ -1,0 +1,40 @@
+// The output of `trainer batches`.
+
+#ifndef TEMPER_DATA_PRINT_BATCHES_H_
+#define TEMPER_DATA_PRINT_BATCHES_H_
+
+#include <cstdint>
+#include <optional>
+#include <ostream>
+
+#include "base/status.h"
+#include "data/schedule.h"
+#include "tokenizer/tokenizer.h"
+
+namespace temper::data {
+
+struct PrintOptions {
+  enum class Format : uint8_t { kJson, kText };
+
+  Format format = Format::kJson;
+  // Unset, every rank's micro-batches are printed.
+  std::optional<int> rank;
+  // The number of data-parallel ranks.
+  int world_size = 1;
+};
+
+// Prints every step of `schedule`, and stops quietly once `out` has failed.
+//
+// JSON is a line for each micro-batch: `step`, `rank` and `rows`. A row has
+// `id` (its Origin::number as text, so the same for every file format),
+// `input_ids`, and `labels` aligned with them. A pair's sides are joined, and
+// told apart by `token_type_ids` 1 and 2.
+//
+// Text gives each row's file and line, then the row with its targets in ⟦ ⟧.
+absl::Status PrintBatches(const Schedule& schedule,
+                          const tokenizer::Tokenizer& tokenizer,
+                          const PrintOptions& options, std::ostream& out);
+
+}  // namespace temper::data
+
+#endif  // TEMPER_DATA_PRINT_BATCHES_H_
