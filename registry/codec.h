@@ -34,6 +34,11 @@ struct Type {
   Kind kind = Kind::kAny;
   // For an optional, a list or a map, the one type that it holds.
   std::vector<Type> element;
+
+  bool TakesNull() const {
+    return kind != Kind::kBool && kind != Kind::kInteger &&
+           kind != Kind::kNumber;
+  }
 };
 
 // Defined in codec.cc for bool, int, int64_t, double, std::string and Value.

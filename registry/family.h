@@ -112,6 +112,7 @@ class FamilyBase {
   absl::StatusOr<Value> AsMapping(const Value& config) const;
   absl::StatusOr<size_t> IndexOf(const Value& config) const;
   std::string Title(const PluginInfo& plugin) const;
+  std::vector<std::string> Names() const;
 
   Options options_;
   std::vector<PluginInfo> plugins_;

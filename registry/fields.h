@@ -59,6 +59,9 @@ struct FieldInfo {
   bool allow_infinity = false;
   // Accepted only as null or at `default_value`.
   bool inert = false;
+
+  // Such as "at least 1" or "one of a, b". Empty if there are none.
+  std::string Limits() const;
 };
 
 // A declared key. Bounds and choices apply to each element of a list or a map.
@@ -75,8 +78,6 @@ class Field {
   Field& Alias(std::string name);
   // Links a Value member to a family, in the reference and the schema.
   Field& PluginOf(std::string family);
-
-  const FieldInfo& info() const { return info_; }
 
  private:
   friend class Fields;

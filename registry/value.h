@@ -88,6 +88,9 @@ class Value {
   absl::StatusOr<double> AsDouble(std::string_view key = {}) const;
   absl::StatusOr<std::string> AsText(std::string_view key = {}) const;
 
+  // Whether this is an unquoted boolean or number.
+  bool is_literal() const;
+
   // Returns the refusal "ORIGIN: KEY: PROBLEM", less any empty part.
   absl::Status Refusal(std::string_view key, std::string_view problem) const;
   // The same, for the problem "expected WHAT, but found ...".
@@ -115,7 +118,7 @@ struct Value::Entry {
 // What the parser refuses past. Nodes are counted with aliases expanded.
 inline constexpr int kMaxYamlDepth = 64;
 inline constexpr int64_t kMaxYamlNodes = 1'000'000;
-inline constexpr int64_t kMaxYamlBytes = int64_t{64} << 20;
+inline constexpr int64_t kMaxYamlBytes = int64_t{16} << 20;
 
 // Parses one YAML or JSON document; an empty one is null. Origins are
 // "SOURCE:LINE". Aliases and merge keys are expanded. Duplicate keys, further
