@@ -1,0 +1,36 @@
+// What every `distributed` plugin comes down to.
+
+#ifndef TEMPER_SHARDING_STRATEGY_H_
+#define TEMPER_SHARDING_STRATEGY_H_
+
+#include <cstdint>
+#include <string>
+
+namespace temper::sharding {
+
+struct Strategy {
+  // Whether ranks divide parameters, gradients and optimiser state. If not,
+  // each holds them whole.
+  bool shard = true;
+  // Whether a unit is freed after forward and gathered again for backward.
+  bool reshard_after_forward = true;
+  // Whether shards live in the CPU's memory, and whether that is pinned. Both
+  // are moot when the CPU computes.
+  bool offload_params = false;
+  bool pin_memory = true;
+  // If not empty, to be shown to the user.
+  std::string note;
+};
+
+// The settings of the run that a backend's own file must agree with.
+struct RunSettings {
+  int64_t micro_batch_size = 1;
+  int64_t global_batch_size = 1;
+  int dp_size = 1;
+  double max_grad_norm = 1;
+  bool bf16 = true;
+};
+
+}  // namespace temper::sharding
+
+#endif  // TEMPER_SHARDING_STRATEGY_H_

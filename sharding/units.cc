@@ -1,0 +1,62 @@
+#include "sharding/units.h"
+
+#include <algorithm>
+
+namespace temper::sharding {
+namespace {
+
+bool IsWithin(std::string_view name, std::string_view path) {
+  return name.starts_with(path) &&
+         (name.size() == path.size() || name[path.size()] == '.');
+}
+
+bool IsUnit(const models::ModuleTree& tree, const models::Module& module) {
+  if (std::ranges::count(tree.layer_classes, module.class_name) > 0)
+    return true;
+  if (tree.tied) return false;
+  if (module.kind == models::ModuleKind::kEmbedding) return true;
+  const std::string leaf = module.path.substr(module.path.rfind('.') + 1);
+  return (leaf == "embed_tokens" || leaf == "lm_head") &&
+         std::ranges::count(module.parameters, module.path + ".weight",
+                            &models::ParameterSpec::name) > 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Unit>> SelectUnits(const models::ModuleTree& tree) {
+  if (tree.layer_classes.empty()) {
+    return Refuse("The model names no layer class, so it cannot be sharded.");
+  }
+  std::vector<Unit> units;
+  for (const models::Module& module : tree.modules) {
+    const bool nested = std::ranges::any_of(units, [&](const Unit& unit) {
+      return IsWithin(module.path, unit.path);
+    });
+    if (!module.path.empty() && !nested && IsUnit(tree, module)) {
+      units.push_back({.path = module.path});
+    }
+  }
+  units.emplace_back();
+
+  for (const models::Module& module : tree.modules) {
+    const size_t unit = UnitOf(units, module.path);
+    for (const models::ParameterSpec& parameter : module.parameters) {
+      if (parameter.tied_to.empty()) {
+        units[unit].parameters.push_back(parameter.name);
+      } else if (UnitOf(units, parameter.tied_to) != unit) {
+        return Refuse("%s is tied to %s, but they fall in different units.",
+                      parameter.name, parameter.tied_to);
+      }
+    }
+  }
+  return units;
+}
+
+size_t UnitOf(absl::Span<const Unit> units, std::string_view name) {
+  size_t index = 0;
+  while (index + 1 < units.size() && !IsWithin(name, units[index].path))
+    ++index;
+  return index;
+}
+
+}  // namespace temper::sharding
