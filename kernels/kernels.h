@@ -15,10 +15,10 @@
 
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "ATen/core/Tensor.h"
 #include "absl/types/span.h"
+#include "kernels/attention_layout.h"  // IWYU pragma: export
 #include "kernels/four_bit.h"
 
 namespace temper::kernels {
@@ -53,25 +53,6 @@ struct ProductOptions {
   bool few_rows = false;
   // Multiplies in fp32 even if the kernel set uses bf16.
   bool always_fp32 = false;
-};
-
-// The queries of one document, and the keys that they may see.
-struct AttentionSpan {
-  int64_t query_begin = 0;
-  int64_t query_count = 0;
-  int64_t key_begin = 0;
-  int64_t key_count = 0;
-};
-
-struct AttentionLayout {
-  // Together they cover every query once, and no key twice.
-  std::vector<AttentionSpan> spans;
-  int64_t head_dim = 0;
-  // If set, the last query of a span sees all its keys, the one before it all
-  // but the last, and so on.
-  bool causal = true;
-  // If positive, a causal query sees at most this many keys, its own included.
-  int64_t window = 0;
 };
 
 // [queries, heads * head_dim] and twice [keys, key_heads * head_dim]. Each key
@@ -131,7 +112,8 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  // Whether products round their inputs to bf16. They always sum in fp32.
+  // Whether products may round their inputs to bf16, which thin ones need not.
+  // They always sum in fp32, but then take k in pairs.
   virtual bool uses_bf16() const = 0;
 
   // Writes the sum of `terms` to `out`, fp32 [M, N] with contiguous rows. An
@@ -171,6 +153,17 @@ class Kernels {
                                      const at::Tensor& d_residual,
                                      const at::Tensor& d_gain) = 0;
 
+  // Returns (x - mean) / sqrt(variance + epsilon) * gain + bias, by rows.
+  // Backward is as RmsNorm's.
+  virtual at::Tensor LayerNorm(const at::Tensor& x, const at::Tensor& gain,
+                               const at::Tensor& bias, float epsilon) = 0;
+  virtual at::Tensor LayerNormBackward(const at::Tensor& d_output,
+                                       const at::Tensor& x,
+                                       const at::Tensor& gain, float epsilon,
+                                       const at::Tensor& d_residual,
+                                       const at::Tensor& d_gain,
+                                       const at::Tensor& d_bias) = 0;
+
   // Rotates elements i and i + head_dim / 2 of each head of `x`, in place.
   // `cos` and `sin` are [rows, head_dim / 2]. The backward is the same call
   // with `backward` set, which negates `sin`.
@@ -182,6 +175,12 @@ class Kernels {
   virtual at::Tensor SwiGlu(const at::Tensor& gate, const at::Tensor& up) = 0;
   virtual void SwiGluBackward(const at::Tensor& d_output,
                               const at::Tensor& gate, const at::Tensor& up) = 0;
+
+  // Returns x * (1 + erf(x / sqrt(2))) / 2. Backward returns the gradient of
+  // `x`.
+  virtual at::Tensor Gelu(const at::Tensor& x) = 0;
+  virtual at::Tensor GeluBackward(const at::Tensor& d_output,
+                                  const at::Tensor& x) = 0;
 
   // Softmax attention, scaled by 1 / sqrt(head_dim), in memory linear in the
   // length. Backward returns the gradients of the three inputs.

@@ -1,0 +1,212 @@
+#include "kernels/cpu/convert.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/four_bit.h"
+
+#define HWY_TARGET_INCLUDE "kernels/cpu/convert.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// Short rows far apart defeat the hardware's prefetcher.
+constexpr int64_t kRowsAhead = 16;
+
+template <typename T>
+void WidenRows(const Stored in, const Grid out) {
+  for (int64_t row = 0; row < in.rows; ++row) {
+    const T* from = in.Row<T>(row);
+    float* to = out[row];
+    ForLanes(in.columns, [&](Lanes lanes) TEMPER_INLINE {
+      __builtin_prefetch(from + kRowsAhead * in.stride + lanes.at);
+      lanes.Store(lanes.Load(from), to);
+    });
+  }
+}
+
+HWY_INLINE Vec Round(Vec x, FourBitRounding rounding) {
+  if (rounding == FourBitRounding::kFloat16) {
+    const hn::Rebind<hwy::float16_t, Floats> halves;
+    return hn::PromoteTo(kFloats, hn::DemoteTo(halves, x));
+  }
+  if (rounding == FourBitRounding::kFloat32) return x;
+  const auto bits = hn::BitCast(kWords, x);
+  const auto odd = hn::ShiftRight<16>(bits) & hn::Set(kWords, 1);
+  return hn::BitCast(kFloats, (bits + odd + hn::Set(kWords, 0x7fff)) &
+                                  hn::Set(kWords, 0xffff0000));
+}
+
+// Decodes weights [first, first + count) of one block, by looking their codes
+// up among the 16 values that the block can hold.
+HWY_INLINE void DecodeRun(const uint8_t* codes, int64_t first, int64_t count,
+                          Vec low_values, Vec high_values, float* to) {
+  const hn::Repartition<uint64_t, Floats> pairs;
+  const hn::Rebind<uint8_t, decltype(pairs)> bytes;
+  int64_t at = 0;
+  for (; first % 2 == 0 && at + kLanes <= count; at += kLanes) {
+    const auto both =
+        hn::PromoteTo(pairs, hn::LoadU(bytes, codes + first / 2 + at / 2));
+    const auto index =
+        hn::BitCast(kWords, hn::ShiftRight<4>(both) | hn::ShiftLeft<32>(both)) &
+        hn::Set(kWords, 15);
+    const auto lanes = hn::IndicesFromVec(kFloats, index);
+    hn::StoreU(kLanes == 16 ? hn::TableLookupLanes(low_values, lanes)
+                            : hn::TwoTablesLookupLanes(kFloats, low_values,
+                                                       high_values, lanes),
+               kFloats, to + at);
+  }
+  if (HWY_LIKELY(at == count)) return;
+  std::array<float, 16> values;
+  hn::StoreU(low_values, kFloats, values.data());
+  hn::StoreU(high_values, kFloats, values.data() + 16 - kLanes);
+  for (; at < count; ++at) {
+    const uint8_t both = codes[(first + at) / 2];
+    to[at] = values[(first + at) % 2 == 0 ? both >> 4 : both & 15];
+  }
+}
+
+void DecodeRows(const Stored in, const Grid out) {
+  const FourBitFormat format = *in.format;
+  const auto* codes = static_cast<const uint8_t*>(in.data);
+  const float* values = CodeValues(format.code).data();
+  const Vec low_values = hn::LoadU(kFloats, values);
+  const Vec high_values = hn::LoadU(kFloats, values + 16 - kLanes);
+  for (int64_t row = 0; row < in.rows; ++row) {
+    const int64_t first = in.first + row * in.stride;
+    int64_t block = first / format.block_size;
+    for (int64_t at = 0; at < in.columns; ++block) {
+      __builtin_prefetch(codes + (first + at + kRowsAhead * in.stride) / 2);
+      const int64_t end =
+          std::min(in.columns, (block + 1) * format.block_size - first);
+      const Vec scale = Splat(in.scales[block]);
+      DecodeRun(codes, first + at, end - at,
+                Round(low_values * scale, format.rounding),
+                Round(high_values * scale, format.rounding), out[row] + at);
+      at = end;
+    }
+  }
+}
+
+HWY_MAYBE_UNUSED void WidenBlock(const Stored& in, const Grid& out) {
+  switch (in.storage) {
+    case Storage::kFloat32:
+      return WidenRows<float>(in, out);
+    case Storage::kBFloat16:
+      return WidenRows<hwy::bfloat16_t>(in, out);
+    case Storage::kFloat16:
+      return WidenRows<hwy::float16_t>(in, out);
+    case Storage::kFourBit:
+      return DecodeRows(in, out);
+  }
+}
+
+// Swaps the odd groups of kGroup lanes in `a` with the even ones in `b`.
+template <int kGroup>
+HWY_INLINE void SwapGroups(Vec& a, Vec& b) {
+  const Vec first = a;
+  if constexpr (kGroup == 1) {
+    a = hn::InterleaveEven(kFloats, first, b);
+    b = hn::InterleaveOdd(kFloats, first, b);
+  } else if constexpr (kGroup == 2) {
+    const hn::Repartition<double, Floats> wide;
+    const auto x = hn::BitCast(wide, a);
+    const auto y = hn::BitCast(wide, b);
+    a = hn::BitCast(kFloats, hn::InterleaveLower(wide, x, y));
+    b = hn::BitCast(kFloats, hn::InterleaveUpper(wide, x, y));
+  } else if constexpr (2 * kGroup == kLanes) {
+    a = hn::ConcatLowerLower(kFloats, b, first);
+    b = hn::ConcatUpperUpper(kFloats, b, first);
+  } else {
+    a = hn::InterleaveEvenBlocks(kFloats, first, b);
+    b = hn::InterleaveOddBlocks(kFloats, first, b);
+  }
+}
+
+template <int kGroup = 1>
+HWY_INLINE void TransposeSquare(std::array<Vec, kLanes>& square) {
+  HWY_UNROLL(16)
+  for (int i = 0; i < kLanes; ++i) {
+    if ((i & kGroup) == 0) SwapGroups<kGroup>(square[i], square[i | kGroup]);
+  }
+  if constexpr (2 * kGroup < kLanes) TransposeSquare<2 * kGroup>(square);
+}
+
+HWY_MAYBE_UNUSED void TransposeBlock(const Grid in, const Grid out) {
+  ForLanes(in.rows, [&](Lanes down) TEMPER_INLINE {
+    ForLanes(in.columns, [&](Lanes across) TEMPER_INLINE {
+      std::array<Vec, kLanes> square;
+      HWY_UNROLL(16)
+      for (int i = 0; i < kLanes; ++i) {
+        square[i] = i < down.count ? across.Load(in[down.at + i]) : Splat(0);
+      }
+      TransposeSquare(square);
+      HWY_UNROLL(16)
+      for (int i = 0; i < kLanes; ++i) {
+        if (i < across.count) down.Store(square[i], out[across.at + i]);
+      }
+    });
+  });
+}
+
+#if HWY_NATIVE_DOT_BF16
+
+void RoundBlock(const Grid in, const Stored out, bool whole_pairs) {
+  const hn::Rebind<hwy::bfloat16_t, Floats> halves;
+  for (int64_t row = 0; row < in.rows; ++row) {
+    auto* to = out.Row<hwy::bfloat16_t>(row);
+    ForLanes(in.columns, [&](Lanes lanes) TEMPER_INLINE {
+      hn::StoreN(hn::DemoteTo(halves, lanes.Load(in[row])), halves,
+                 to + lanes.at,
+                 whole_pairs ? RoundUp(lanes.count, 2) : lanes.count);
+    });
+  }
+}
+
+void PairRows(const Stored in, const Grid out) {
+  for (int64_t row = 0; row < in.rows; row += 2) {
+    const auto* even = in.Row<hwy::bfloat16_t>(row);
+    const auto* odd = even + in.stride;
+    const bool has_odd = row + 1 < in.rows;
+    ForLanes(in.columns, [&](Lanes lanes) TEMPER_INLINE {
+      __builtin_prefetch(even + kRowsAhead * in.stride + lanes.at);
+      __builtin_prefetch(odd + kRowsAhead * in.stride + lanes.at);
+      // Widened, a bf16 is the upper half of a word.
+      const auto low =
+          hn::ShiftRight<16>(hn::BitCast(kWords, lanes.Load(even)));
+      const Vec high = has_odd ? lanes.Load(odd) : Splat(0);
+      lanes.Store(hn::Or(hn::BitCast(kFloats, low), high), out[row / 2]);
+    });
+  }
+}
+
+#endif  // HWY_NATIVE_DOT_BF16
+
+}  // namespace
+}  // namespace temper::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace temper::kernels::cpu {
+
+void WidenBlock(CpuIsa isa, const Stored& in, const Grid& out) {
+  TEMPER_FOR_ISA(isa, WidenBlock)(in, out);
+}
+
+void TransposeBlock(CpuIsa isa, const Grid& in, const Grid& out) {
+  TEMPER_FOR_ISA(isa, TransposeBlock)(in, out);
+}
+
+void RoundBlock(const Grid& in, const Stored& out, bool whole_pairs) {
+  N_AVX3_ZEN4::RoundBlock(in, out, whole_pairs);
+}
+
+void PairRows(const Stored& in, const Grid& out) {
+  N_AVX3_ZEN4::PairRows(in, out);
+}
+
+}  // namespace temper::kernels::cpu
+#endif  // HWY_ONCE

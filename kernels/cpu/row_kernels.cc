@@ -1,0 +1,340 @@
+#include "kernels/cpu/row_kernels.h"
+
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "base/math.h"
+#include "kernels/dropout_bits.h"
+
+#define HWY_TARGET_INCLUDE "kernels/cpu/row_kernels.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Vec Sigmoid(Vec x) {
+  const Vec small = Exp(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(x < Splat(0), small, Splat(1)) / (Splat(1) + small);
+}
+
+struct Gaussian {
+  Vec density;
+  Vec cumulative;
+};
+
+// The standard normal distribution at `x`, by formula 26.2.17 of Abramowitz and
+// Stegun, which errs by less than 7.5e-8.
+HWY_INLINE Gaussian GaussianAt(Vec x) {
+  constexpr auto kPeak =
+      static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  const Vec density = Exp(x * x * Splat(-0.5F)) * Splat(kPeak);
+  const Vec t = Splat(1) / hn::MulAdd(hn::Abs(x), Splat(0.2316419F), Splat(1));
+  Vec series = hn::MulAdd(Splat(1.330274429F), t, Splat(-1.821255978F));
+  series = hn::MulAdd(series, t, Splat(1.781477937F));
+  series = hn::MulAdd(series, t, Splat(-0.356563782F));
+  series = hn::MulAdd(series, t, Splat(0.319381530F));
+  const Vec tail = density * series * t;
+  return {density, hn::IfThenElse(x < Splat(0), tail, Splat(1) - tail)};
+}
+
+// What turns a row into one of mean square 1.
+struct Standardizer {
+  float mean = 0;
+  float factor = 0;
+
+  HWY_INLINE Vec operator()(Vec x) const {
+    return (x - Splat(mean)) * Splat(factor);
+  }
+};
+
+template <typename Term>
+HWY_INLINE float Mean(int64_t size, Term term) {
+  return Sum(size, term) / static_cast<float>(size);
+}
+
+Standardizer Measure(const float* row, int64_t size, const Norm& norm) {
+  const auto element = [&](Lanes l) TEMPER_INLINE { return l.Load(row); };
+  const float mean = norm.centered ? Mean(size, element) : 0;
+  const float variance = Mean(size, [&](Lanes l) TEMPER_INLINE {
+    const Vec deviation = l.Load(row) - Splat(mean);
+    return deviation * deviation;
+  });
+  return {mean, 1 / std::sqrt(variance + norm.epsilon)};
+}
+
+// Returns the log-probability of `target`. With a `weight`, also overwrites the
+// logits with their gradient.
+float RowCrossEntropy(float* logits, int64_t size, int32_t target,
+                      const float* weight) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  Vec peaks = Splat(kLowest);
+  ForLanes(size, [&](Lanes l) TEMPER_INLINE {
+    peaks = hn::Max(peaks, l.Pad(l.Load(logits), kLowest));
+  });
+  const float peak = hn::ReduceMax(kFloats, peaks);
+  const float picked = logits[target] - peak;
+  // In stretches, or a long row's small terms would drown in its largest.
+  constexpr int64_t kStretch = 512;
+  double total = 0;
+  for (int64_t at = 0; at < size; at += kStretch) {
+    total += Sum(Chunk(at, kStretch, size).count, [&](Lanes l) TEMPER_INLINE {
+      const Vec term = Exp(l.Load(logits + at) - Splat(peak));
+      if (weight != nullptr) l.Store(term, logits + at);
+      return term;
+    });
+  }
+  if (weight != nullptr) {
+    const Vec factor = Splat(static_cast<float>(*weight / total));
+    ForLanes(size, [&](Lanes l) TEMPER_INLINE {
+      l.Store(l.Load(logits) * factor, logits);
+    });
+    logits[target] -= *weight;
+  }
+  return static_cast<float>(picked - math::Log(total));
+}
+
+void Update(const AdamWRun run, Range part, const AdamWFactors f) {
+  ForLanes(part.count, [&](Lanes l) TEMPER_INLINE {
+    l.at += part.begin;
+    const Vec g = l.Load(run.gradient) * Splat(f.gradient_scale);
+    const Vec mean = hn::MulAdd(Splat(f.beta1), l.Load(run.mean),
+                                Splat(f.one_minus_beta1) * g);
+    const Vec variance = hn::MulAdd(Splat(f.beta2), l.Load(run.variance),
+                                    Splat(f.one_minus_beta2) * g * g);
+    const Vec spread =
+        hn::Sqrt(variance) / Splat(f.sqrt_correction) + Splat(f.epsilon);
+    l.Store(mean, run.mean);
+    l.Store(variance, run.variance);
+    l.Store(hn::NegMulAdd(Splat(f.step_size), mean / spread,
+                          l.Load(run.weight) * Splat(run.decay)),
+            run.weight);
+  });
+}
+
+class VectorRowKernels final : public RowKernels {
+ public:
+  explicit VectorRowKernels(Workers& workers) : workers_(workers) {}
+
+  void Add(const float* term, float* sum, int64_t size) override {
+    workers_.ForRanges(size, 1, [&](Range range) {
+      const float* from = term + range.begin;
+      float* to = sum + range.begin;
+      ForLanes(range.count, [=](Lanes l) TEMPER_INLINE {
+        l.Store(l.Load(to) + l.Load(from), to);
+      });
+    });
+  }
+
+  void AddRows(Grid x, const int32_t* indices, Grid sums) override {
+    ForElementsInRowOrder(x, [=](int64_t row, Lanes l) TEMPER_INLINE {
+      float* sum = sums[indices == nullptr ? 0 : indices[row]];
+      l.Store(l.Load(sum) + l.Load(x[row]), sum);
+    });
+  }
+
+  void Normalize(Grid x, Norm norm, const float* bias, Grid out) override {
+    ForRows(x, [=](int64_t row) TEMPER_INLINE {
+      const Standardizer standard = Measure(x[row], x.columns, norm);
+      ForLanes(x.columns, [&](Lanes l) TEMPER_INLINE {
+        const Vec y = standard(l.Load(x[row])) * l.Load(norm.gain);
+        l.Store(bias == nullptr ? y : y + l.Load(bias), out[row]);
+      });
+    });
+  }
+
+  void NormalizeBackward(Grid d_output, Grid x, Norm norm, Grid d_residual,
+                         Grid d_x, float* d_gain) override {
+    std::vector<Standardizer> standardizers(x.rows);
+    Standardizer* standards = standardizers.data();
+    ForRows(x, [=](int64_t row) TEMPER_INLINE {
+      const Standardizer standard = Measure(x[row], x.columns, norm);
+      standards[row] = standard;
+      const auto d_standard = [&](Lanes l) TEMPER_INLINE {
+        return l.Load(d_output[row]) * l.Load(norm.gain);
+      };
+      const float mean = norm.centered ? Mean(x.columns, d_standard) : 0;
+      const float along = Mean(x.columns, [&](Lanes l) TEMPER_INLINE {
+        return d_standard(l) * standard(l.Load(x[row]));
+      });
+      ForLanes(x.columns, [&](Lanes l) TEMPER_INLINE {
+        const Vec d = hn::NegMulAdd(standard(l.Load(x[row])), Splat(along),
+                                    d_standard(l) - Splat(mean)) *
+                      Splat(standard.factor);
+        l.Store(d_residual ? d + l.Load(d_residual[row]) : d, d_x[row]);
+      });
+    });
+    if (d_gain == nullptr) return;
+    ForElementsInRowOrder(x, [=](int64_t row, Lanes l) TEMPER_INLINE {
+      l.Store(hn::MulAdd(l.Load(d_output[row]), standards[row](l.Load(x[row])),
+                         l.Load(d_gain)),
+              d_gain);
+    });
+  }
+
+  void Rope(Grid x, Grid cos, Grid sin, bool backward) override {
+    const int64_t half = cos.columns;
+    ForRows(x, [=](int64_t row) TEMPER_INLINE {
+      ForLanes(half, [&](Lanes l) TEMPER_INLINE {
+        const Vec c = l.Load(cos[row]);
+        const Vec s = l.Load(sin[row]) * Splat(backward ? -1 : 1);
+        for (int64_t column = 0; column < x.columns; column += 2 * half) {
+          float* head = x[row] + column;
+          const Vec low = l.Load(head);
+          const Vec high = l.Load(head + half);
+          l.Store(hn::NegMulAdd(high, s, low * c), head);
+          l.Store(hn::MulAdd(low, s, high * c), head + half);
+        }
+      });
+    });
+  }
+
+  void SwiGlu(Grid gate, Grid up, Grid out) override {
+    ForElements(gate, [=](int64_t row, Lanes l) TEMPER_INLINE {
+      const Vec g = l.Load(gate[row]);
+      l.Store(g * Sigmoid(g) * l.Load(up[row]), out[row]);
+    });
+  }
+
+  void SwiGluBackward(Grid d_output, Grid gate, Grid up) override {
+    ForElements(gate, [=](int64_t row, Lanes l) TEMPER_INLINE {
+      const Vec g = l.Load(gate[row]);
+      const Vec sigmoid = Sigmoid(g);
+      const Vec d = l.Load(d_output[row]) * sigmoid;
+      const Vec slope = hn::MulAdd(g, Splat(1) - sigmoid, Splat(1));
+      l.Store(d * slope * l.Load(up[row]), gate[row]);
+      l.Store(d * g, up[row]);
+    });
+  }
+
+  void Gelu(Grid x, Grid out) override {
+    ForElements(x, [=](int64_t row, Lanes l) TEMPER_INLINE {
+      const Vec value = l.Load(x[row]);
+      l.Store(value * GaussianAt(value).cumulative, out[row]);
+    });
+  }
+
+  void GeluBackward(Grid d_output, Grid x, Grid d_x) override {
+    ForElements(x, [=](int64_t row, Lanes l) TEMPER_INLINE {
+      const Vec value = l.Load(x[row]);
+      const auto [density, cumulative] = GaussianAt(value);
+      l.Store(l.Load(d_output[row]) * hn::MulAdd(value, density, cumulative),
+              d_x[row]);
+    });
+  }
+
+  void Dropout(Grid x, float probability, uint64_t module_key,
+               const int64_t* token_keys, Grid out) override {
+    const float factor = 1 / (1 - probability);
+    ForRows(x, [=](int64_t row) TEMPER_INLINE {
+      const DropoutRow bits(probability, module_key, token_keys[row]);
+      ForLanes(x.columns, [&](Lanes l) TEMPER_INLINE {
+        // The compiler vectorises this loop.
+        std::array<uint32_t, kLanes> kept;
+        for (uint32_t i = 0; i < kLanes; ++i) {
+          kept[i] = bits.Keeps(static_cast<uint32_t>(l.at) + i) ? ~0U : 0U;
+        }
+        l.Store(hn::And(l.Load(x[row]) * Splat(factor),
+                        hn::BitCast(kFloats, hn::LoadU(kWords, kept.data()))),
+                out[row]);
+      });
+    });
+  }
+
+  void CrossEntropy(Grid logits, const int32_t* targets, const float* weights,
+                    float* log_probabilities) override {
+    ForRows(logits, [=](int64_t row) {
+      log_probabilities[row] =
+          RowCrossEntropy(logits[row], logits.columns, targets[row],
+                          weights == nullptr ? nullptr : weights + row);
+    });
+  }
+
+  int64_t Summarize(Grid x, float* row_squares) override {
+    std::atomic<int64_t> zeros = 0;
+    workers_.ForRanges(x.rows, x.columns, [&](Range rows) {
+      size_t count = 0;
+      for (int64_t row = rows.begin; row < rows.end(); ++row) {
+        row_squares[row] = Sum(x.columns, [&](Lanes l) TEMPER_INLINE {
+          const Vec value = l.Load(x[row]);
+          count += hn::CountTrue(kFloats, l.Pad(value, 1) == Splat(0));
+          return value * value;
+        });
+      }
+      zeros += static_cast<int64_t>(count);
+    });
+    return zeros;
+  }
+
+  void AdamW(absl::Span<const AdamWRun> runs,
+             const AdamWFactors& factors) override {
+    constexpr int64_t kPart = 32768;
+    std::vector<std::pair<const AdamWRun*, Range>> parts;
+    for (const AdamWRun& run : runs) {
+      for (int64_t at = 0; at < run.size; at += kPart) {
+        parts.emplace_back(&run, Chunk(at, kPart, run.size));
+      }
+    }
+    workers_.Run(std::ssize(parts), [&](int64_t task, int) {
+      Update(*parts[task].first, parts[task].second, factors);
+    });
+  }
+
+ private:
+  // Each task copies `body`: the compiler must assume that a vector store
+  // changes anything it reaches through a reference.
+  template <typename Body>
+  void ForRows(const Grid& shape, const Body& body) {
+    workers_.ForRanges(shape.rows, shape.columns, [&](Range rows) {
+      const Body own = body;
+      for (int64_t row = rows.begin; row < rows.end(); ++row) own(row);
+    });
+  }
+
+  template <typename Body>
+  void ForElements(const Grid& shape, const Body& body) {
+    ForRows(shape, [body, columns = shape.columns](int64_t row) TEMPER_INLINE {
+      ForLanes(columns, [&](Lanes l) TEMPER_INLINE { body(row, l); });
+    });
+  }
+
+  // For sums over rows: threads divide the columns.
+  template <typename Body>
+  void ForElementsInRowOrder(const Grid& shape, const Body& body) {
+    constexpr int64_t kWidth = 64;
+    workers_.Run(CeilDiv(shape.columns, kWidth), [&](int64_t task, int) {
+      const Body own = body;
+      const Range columns = Chunk(task * kWidth, kWidth, shape.columns);
+      for (int64_t row = 0; row < shape.rows; ++row) {
+        ForLanes(columns.count, [&](Lanes l) TEMPER_INLINE {
+          own(row, {columns.begin + l.at, l.count});
+        });
+      }
+    });
+  }
+
+  Workers& workers_;
+};
+
+std::unique_ptr<RowKernels> MakeRowKernels(Workers& workers) {
+  return std::make_unique<VectorRowKernels>(workers);
+}
+
+}  // namespace
+}  // namespace temper::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace temper::kernels::cpu {
+
+std::unique_ptr<RowKernels> MakeRowKernels(Workers& workers) {
+  return TEMPER_FOR_ISA(workers.isa(), MakeRowKernels)(workers);
+}
+
+}  // namespace temper::kernels::cpu
+#endif  // HWY_ONCE

@@ -1,0 +1,60 @@
+// What the CPU kernels run on: threads, scratch space and an instruction set.
+
+#ifndef TEMPER_KERNELS_CPU_WORKERS_H_
+#define TEMPER_KERNELS_CPU_WORKERS_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "base/thread_pool.h"
+#include "kernels/arena.h"
+#include "kernels/cpu/options.h"
+#include "kernels/cpu/views.h"
+
+namespace temper::kernels::cpu {
+
+// Names the version of `name` that Highway compiled for `isa`.
+#define TEMPER_FOR_ISA(isa, name) \
+  ((isa) == CpuIsa::kAvx2 ? N_AVX2::name : N_AVX3::name)
+
+// For one calling thread.
+class Workers {
+ public:
+  struct Return {
+    Arena* arena;
+    void operator()(float* block) const { arena->Free(block); }
+  };
+  using Scratch = std::unique_ptr<float, Return>;
+
+  // `options` must come from ResolveCpuOptions.
+  explicit Workers(const CpuOptions& options);
+
+  CpuIsa isa() const { return isa_; }
+  int threads() const { return pool_.threads(); }
+
+  // The number of tasks in the last loop, which bounds the threads it can use.
+  int64_t last_task_count() const { return last_task_count_; }
+
+  // As ThreadPool::Run.
+  void Run(int64_t tasks, ThreadPool::Body body);
+
+  // Covers [0, items) with ranges that are each worth a task, given that an
+  // item has `item_size` elements.
+  void ForRanges(int64_t items, int64_t item_size,
+                 absl::FunctionRef<void(Range)> body);
+
+  // Returns uninitialised space, aligned to a cache line. Not for use in a
+  // task.
+  Scratch Borrow(int64_t floats);
+
+ private:
+  CpuIsa isa_;
+  int64_t last_task_count_ = 0;
+  Arena arena_;
+  ThreadPool pool_;
+};
+
+}  // namespace temper::kernels::cpu
+
+#endif  // TEMPER_KERNELS_CPU_WORKERS_H_
