@@ -13,7 +13,6 @@
 #ifndef TEMPER_IO_HUB_H_
 #define TEMPER_IO_HUB_H_
 
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -21,27 +20,9 @@
 #include <vector>
 
 #include "base/status.h"
+#include "io/hub_settings.h"  // IWYU pragma: export
 
 namespace temper::io {
-
-struct HubSettings {
-  // Reads HF_ENDPOINT, HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME, HF_TOKEN, the
-  // stored token, HF_HUB_OFFLINE, HF_HUB_ETAG_TIMEOUT, HF_HUB_DOWNLOAD_TIMEOUT
-  // and HF_HUB_DISABLE_PROGRESS_BARS. Proxies and certificates always come from
-  // the environment (io/http.h).
-  static HubSettings FromEnvironment();
-
-  std::string endpoint = "https://huggingface.co";
-  std::filesystem::path cache;
-  std::string token;  // Goes to `endpoint` alone, and into no message.
-  bool offline = false;
-  bool show_progress = true;
-  // How long the hub may be silent: about a file, and within its content.
-  std::chrono::seconds answer_timeout{10};
-  std::chrono::seconds download_timeout{30};
-  // The wait before the first retry. Each later one is twice as long.
-  std::chrono::milliseconds retry_delay{500};
-};
 
 // A local folder with the files that were asked for.
 struct Snapshot {

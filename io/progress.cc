@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/text.h"
+#include "io/environment.h"
 
 namespace temper::io {
 namespace {
@@ -21,16 +21,11 @@ constexpr int kMinBarColumns = 8;
 constexpr int kMaxBarColumns = 30;
 constexpr std::string_view kClearLine = "\r\x1b[K";
 
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 ProgressStyle TerminalStyle() {
   winsize size = {};
   ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
   return {.columns = size.ws_col > 0 ? size.ws_col : 80,
-          .color = Variable("NO_COLOR").empty()};
+          .color = FirstVariable({"NO_COLOR"}).empty()};
 }
 
 void Show(std::string_view text) {
@@ -99,7 +94,8 @@ std::string ProgressLine(const ProgressOptions& options, int64_t done,
 
 Progress::Progress(ProgressOptions options)
     : options_(std::move(options)),
-      terminal_(isatty(STDERR_FILENO) == 1 && Variable("TERM") != "dumb"),
+      terminal_(isatty(STDERR_FILENO) == 1 &&
+                FirstVariable({"TERM"}) != "dumb"),
       done_(options_.done) {
   if (options_.enabled && terminal_) Draw();
 }
