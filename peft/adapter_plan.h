@@ -98,7 +98,7 @@ models::ModuleTree MarkWrappers(models::ModuleTree tree,
                                 const AdapterPlan& plan);
 
 // Returns what trains in a line, such as "LoRA of rank 8 on 60 modules (q_proj,
-// v_proj); full copies of lm_head: 28,772,352 parameters".
+// v_proj); a full copy of 1 module (lm_head): 28,772,352 parameters".
 std::string Describe(const AdapterPlan& plan);
 
 }  // namespace temper::peft

@@ -1,0 +1,407 @@
+#include "peft/adapter_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "peft/module_names.h"
+#include "peft/problems.h"
+
+namespace temper::peft {
+namespace {
+
+using models::Module;
+using models::ModuleKind;
+using models::ModuleTree;
+
+// One flag for each module of the tree.
+using Mask = std::vector<bool>;
+
+bool Any(const Mask& mask) {
+  return std::find(mask.begin(), mask.end(), true) != mask.end();
+}
+
+void Include(const Mask& more, Mask& mask) {
+  for (size_t i = 0; i < mask.size(); ++i) mask[i] = mask[i] || more[i];
+}
+
+bool IsAdaptable(const Module& module) {
+  return module.kind == ModuleKind::kLinear ||
+         module.kind == ModuleKind::kEmbedding;
+}
+
+std::vector<std::string> AllLinearNames(const ModuleTree& tree) {
+  std::set<std::string> names;
+  for (const Module& module : tree.modules) {
+    if (module.kind == ModuleKind::kLinear && module.path != tree.output_head) {
+      names.emplace(LeafName(module.path));
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+AdaptedModule Adapt(const Module& module, const AdapterConfig& config,
+                    int64_t rank, double alpha) {
+  const bool linear = module.kind == ModuleKind::kLinear;
+  const std::vector<int64_t>& shape = module.parameters.front().shape;
+  const int64_t in = shape[linear ? 1 : 0];
+  const int64_t out = shape[linear ? 0 : 1];
+  const auto divisor = static_cast<double>(rank);
+  const auto name = [&](std::string_view suffix) {
+    return absl::StrCat(kTensorPrefix, module.path, ".", suffix);
+  };
+  AdaptedModule adapted{
+      .path = module.path,
+      .kind = module.kind,
+      .in = in,
+      .out = out,
+      .rank = rank,
+      .scale = alpha / (config.use_rslora ? std::sqrt(divisor) : divisor),
+      .dropout = linear ? config.lora_dropout : 0,
+      .a = {name(linear ? "lora_A.weight" : "lora_embedding_A"), {rank, in}},
+      .b = {name(linear ? "lora_B.weight" : "lora_embedding_B"), {out, rank}}};
+  if (config.use_dora) {
+    adapted.magnitude = AdapterTensor{name("lora_magnitude_vector"), {out}};
+  }
+  return adapted;
+}
+
+SavedModule Save(const Module& module) {
+  SavedModule saved{.path = module.path};
+  for (const models::ParameterSpec& parameter : module.parameters) {
+    saved.parameters.push_back(
+        {parameter.name,
+         {absl::StrCat(kTensorPrefix, parameter.name), parameter.shape}});
+  }
+  return saved;
+}
+
+// Turns each key of a config into a mask, noting problems on the way.
+class Planner {
+ public:
+  Planner(const ModuleTree& tree, AdapterConfig config,
+          UnmatchedNames unmatched)
+      : tree_(tree), config_(std::move(config)), unmatched_(unmatched) {
+    if (config_.target_modules.all_linear) {
+      config_.target_modules = {.names = AllLinearNames(tree)};
+    }
+    if (config_.task_type == kSequenceClassification &&
+        std::ranges::count(config_.modules_to_save, "score") == 0) {
+      config_.modules_to_save.emplace_back("score");
+    }
+  }
+
+  absl::StatusOr<AdapterPlan> Plan() {
+    const Mask saved = Saved();
+    const Mask adapted = Adapted(saved);
+    const std::vector<int64_t> ranks =
+        PerModule("rank_pattern", config_.rank_pattern, config_.r, adapted);
+    const std::vector<double> alphas = PerModule(
+        "alpha_pattern", config_.alpha_pattern, config_.lora_alpha, adapted);
+    AdapterPlan plan{.config = config_};
+    for (size_t i = 0; i < tree_.modules.size(); ++i) {
+      const Module& module = tree_.modules[i];
+      if (adapted[i]) {
+        plan.adapted.push_back(Adapt(module, config_, ranks[i], alphas[i]));
+      } else if (saved[i] && !module.parameters.empty()) {
+        plan.saved.push_back(Save(module));
+      }
+    }
+    CheckTying(plan);
+    ABSL_RETURN_IF_ERROR(problems_.status());
+    if (plan.adapted.empty()) {
+      return Refuse(
+          "target_modules selects no module of this model, once "
+          "exclude_modules, layers_to_transform and modules_to_save have "
+          "applied.%s",
+          SuggestName("", LeafNames(IsAdaptable)));
+    }
+    return plan;
+  }
+
+ private:
+  using Predicate = absl::FunctionRef<bool(const Module&)>;
+
+  Mask None() const { return Mask(tree_.modules.size()); }
+
+  Mask Where(Predicate predicate) const {
+    Mask mask;
+    for (const Module& module : tree_.modules) {
+      mask.push_back(!module.path.empty() && predicate(module));
+    }
+    return mask;
+  }
+
+  std::vector<std::string> LeafNames(Predicate predicate) const {
+    std::vector<std::string> names;
+    for (const Module& module : tree_.modules) {
+      if (predicate(module)) names.emplace_back(LeafName(module.path));
+    }
+    return names;
+  }
+
+  void NoteUnmatched(std::string_view key, std::string_view name,
+                     std::string_view advice) {
+    if (unmatched_ == UnmatchedNames::kAllow) return;
+    problems_.Add(Refuse("%s: '%s' matches no module.%s", key, name, advice));
+  }
+
+  // Returns nothing if `regex`, which was made from `written`, is refused.
+  std::optional<Mask> Matching(std::string_view key, std::string_view written,
+                               std::string_view regex) {
+    absl::StatusOr<Mask> mask = MatchPaths(tree_, regex);
+    if (mask.ok()) return *std::move(mask);
+    problems_.Add(At(absl::StrCat(key, ": '", written, "'"), mask.status()));
+    return std::nullopt;
+  }
+
+  Mask Selected(std::string_view key, const ModuleSelector& selector) {
+    if (!selector.regex.empty()) {
+      const auto mask = Matching(key, selector.regex, selector.regex);
+      if (mask.has_value() && !Any(*mask)) {
+        NoteUnmatched(key, selector.regex,
+                      " A regular expression must match the whole path, as "
+                      "'.*\\.(q|v)_proj' does.");
+      }
+      return mask.value_or(None());
+    }
+    Mask mask = None();
+    for (const std::string& name : selector.names) {
+      const Mask named =
+          Where([&](const Module& m) { return HasName(m.path, name); });
+      if (!Any(named)) {
+        NoteUnmatched(key, name, SuggestName(name, LeafNames(IsAdaptable)));
+      }
+      Include(named, mask);
+    }
+    return mask;
+  }
+
+  // PEFT matches these by plain suffix, with no dot before it.
+  Mask Saved() {
+    Mask mask = None();
+    for (const std::string& name : config_.modules_to_save) {
+      for (const Module& top : tree_.modules) {
+        if (top.path.empty() || !top.path.ends_with(name)) continue;
+        Include(
+            Where([&](const Module& m) { return IsWithin(m.path, top.path); }),
+            mask);
+      }
+      if (Any(Where([&](const Module& m) { return m.path.ends_with(name); }))) {
+        continue;
+      }
+      const auto owns = [](const Module& m) { return !m.parameters.empty(); };
+      NoteUnmatched("modules_to_save", name,
+                    SuggestName(name, LeafNames(owns)));
+    }
+    return mask;
+  }
+
+  // But it keeps LoRA off them only where whole parts of the path match.
+  bool IsShielded(const Module& module) const {
+    const std::string path = absl::StrCat(".", module.path, ".");
+    return std::ranges::any_of(config_.modules_to_save, [&](const auto& name) {
+      return absl::StrContains(path, absl::StrCat(".", name, "."));
+    });
+  }
+
+  Mask InChosenLayers() {
+    if (config_.layers_to_transform.empty()) {
+      if (!config_.layers_pattern.empty()) {
+        problems_.Add(Refuse("layers_pattern needs layers_to_transform."));
+      }
+      return Mask(tree_.modules.size(), true);
+    }
+    if (!config_.target_modules.regex.empty()) {
+      problems_.Add(
+          Refuse("layers_to_transform cannot narrow a regular expression. "
+                 "List target_modules, or put the layers in the expression."));
+    }
+    const std::string container =
+        config_.layers_pattern.empty()
+            ? "[^.]*"
+            : absl::StrJoin(config_.layers_pattern, "|");
+    Mask mask = None();
+    for (const int64_t layer : config_.layers_to_transform) {
+      const auto in_layer = Matching(
+          "layers_pattern", container,
+          absl::StrCat(R"(.*\.(?:)", container, R"()\.)", layer, R"(\..*)"));
+      if (!in_layer.has_value()) break;
+      if (!Any(*in_layer)) {
+        NoteUnmatched("layers_to_transform", absl::StrCat(layer),
+                      " Layers count from 0, and layers_pattern names the "
+                      "list that holds them, such as 'layers'.");
+      }
+      Include(*in_layer, mask);
+    }
+    return mask;
+  }
+
+  Mask Adapted(const Mask& saved) {
+    const Mask targeted = Selected("target_modules", config_.target_modules);
+    const Mask excluded = Selected("exclude_modules", config_.exclude_modules);
+    const Mask in_layers = InChosenLayers();
+    std::set<std::string_view> unfit;
+    std::set<std::string_view> twice;
+    Mask mask = None();
+    for (size_t i = 0; i < mask.size(); ++i) {
+      const Module& module = tree_.modules[i];
+      if (!targeted[i] || excluded[i] || IsShielded(module)) continue;
+      // A whole path in the list is not narrowed by layer.
+      if (!in_layers[i] &&
+          std::ranges::count(config_.target_modules.names, module.path) == 0) {
+        continue;
+      }
+      mask[i] = IsAdaptable(module);
+      if (!mask[i]) unfit.insert(LeafName(module.path));
+      if (mask[i] && saved[i]) twice.insert(LeafName(module.path));
+    }
+    if (!unfit.empty()) {
+      problems_.Add(Refuse(
+          "target_modules selects %s, but only linear modules and embeddings "
+          "take LoRA. To train another module, put it in modules_to_save.",
+          absl::StrJoin(unfit, ", ")));
+    }
+    if (!twice.empty()) {
+      problems_.Add(Refuse(
+          "both target_modules and modules_to_save select %s. The second "
+          "matches any end of a path: give whole names there.",
+          absl::StrJoin(twice, ", ")));
+    }
+    return mask;
+  }
+
+  // Returns each module's value: that of the first key that matches it.
+  template <typename T>
+  std::vector<T> PerModule(
+      std::string_view key,
+      const std::vector<std::pair<std::string, T>>& pattern, T fallback,
+      const Mask& adapted) {
+    std::vector<T> values(adapted.size(), fallback);
+    Mask open = adapted;
+    for (const auto& [regex, value] : pattern) {
+      const auto mask =
+          Matching(key, regex, absl::StrCat(R"((.*\.)?()", regex, ")"));
+      if (!mask.has_value()) continue;
+      bool used = false;
+      for (size_t i = 0; i < open.size(); ++i) {
+        if (!open[i] || !(*mask)[i]) continue;
+        values[i] = value;
+        open[i] = false;
+        used = true;
+      }
+      if (!used && Any(adapted)) {
+        NoteUnmatched(key, regex,
+                      " It must match the end of the path of a target that no "
+                      "earlier key matches.");
+      }
+    }
+    return values;
+  }
+
+  void CheckTying(const AdapterPlan& plan) {
+    if (!config_.ensure_weight_tying || !tree_.tied) return;
+    for (const std::string& end : {tree_.input_embedding, tree_.output_head}) {
+      if (plan.FindAdapted(end) == nullptr && plan.FindSaved(end) == nullptr) {
+        continue;
+      }
+      problems_.Add(Refuse(
+          "ensure_weight_tying is true, which shares what trains in %s with "
+          "the other end of the model. Temper lacks that. Merge the adapter "
+          "with PEFT instead.",
+          end));
+      return;
+    }
+  }
+
+  const ModuleTree& tree_;
+  AdapterConfig config_;
+  UnmatchedNames unmatched_;
+  Problems problems_;
+};
+
+template <typename Entry>
+const Entry* FindByPath(const std::vector<Entry>& entries,
+                        std::string_view path) {
+  const auto found = std::ranges::find(entries, path, &Entry::path);
+  return found == entries.end() ? nullptr : &*found;
+}
+
+// Returns a phrase such as "60 modules (q_proj, v_proj)".
+template <typename Entry>
+std::string Summary(const std::vector<Entry>& entries) {
+  std::set<std::string_view> names;
+  for (const Entry& entry : entries) names.insert(LeafName(entry.path));
+  return absl::StrFormat("%d module%s (%s)", entries.size(),
+                         entries.size() == 1 ? "" : "s",
+                         absl::StrJoin(names, ", "));
+}
+
+}  // namespace
+
+const AdaptedModule* AdapterPlan::FindAdapted(std::string_view path) const {
+  return FindByPath(adapted, path);
+}
+
+const SavedModule* AdapterPlan::FindSaved(std::string_view path) const {
+  return FindByPath(saved, path);
+}
+
+std::vector<AdapterTensor> AdapterPlan::Tensors() const {
+  std::vector<AdapterTensor> tensors;
+  for (const AdaptedModule& module : adapted) {
+    tensors.push_back(module.a);
+    tensors.push_back(module.b);
+    if (module.magnitude.has_value()) tensors.push_back(*module.magnitude);
+  }
+  for (const SavedModule& module : saved) {
+    for (const SavedParameter& parameter : module.parameters) {
+      tensors.push_back(parameter.tensor);
+    }
+  }
+  return tensors;
+}
+
+int64_t AdapterPlan::TrainableCount() const {
+  int64_t count = 0;
+  for (const AdapterTensor& tensor : Tensors()) {
+    count += models::ParameterSpec{.shape = tensor.shape}.elements();
+  }
+  return count;
+}
+
+absl::StatusOr<AdapterPlan> PlanAdapter(const ModuleTree& tree,
+                                        const AdapterConfig& config,
+                                        UnmatchedNames unmatched) {
+  return Planner(tree, config, unmatched).Plan();
+}
+
+ModuleTree MarkWrappers(ModuleTree tree, const AdapterPlan& plan) {
+  for (Module& module : tree.modules) {
+    if (plan.FindSaved(module.path) != nullptr) {
+      module.kind = ModuleKind::kWrapper;
+    }
+  }
+  return tree;
+}
+
+std::string Describe(const AdapterPlan& plan) {
+  std::set<int64_t> ranks;
+  for (const AdaptedModule& module : plan.adapted) ranks.insert(module.rank);
+  std::string line =
+      absl::StrCat(plan.config.use_dora ? "DoRA" : "LoRA", " of rank ",
+                   absl::StrJoin(ranks, " or "), " on ", Summary(plan.adapted));
+  if (!plan.saved.empty()) {
+    absl::StrAppend(&line, "; a full copy of ", Summary(plan.saved));
+  }
+  return absl::StrCat(line, ": ", WithCommas(plan.TrainableCount()),
+                      " parameters");
+}
+
+}  // namespace temper::peft

@@ -1,0 +1,35 @@
+// Gathers refusals, so that one run shows the user all that is wrong.
+
+#ifndef TEMPER_PEFT_PROBLEMS_H_
+#define TEMPER_PEFT_PROBLEMS_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+
+namespace temper::peft {
+
+class Problems {
+ public:
+  // Does nothing for OK.
+  void Add(const absl::Status& status);
+
+  // Moves the value into `out`, or adds the refusal.
+  template <typename T>
+  void Take(absl::StatusOr<T> result, T& out) {
+    Add(result.status());
+    if (result.ok()) out = *std::move(result);
+  }
+
+  // Returns OK, the one refusal, or a refusal that lists them.
+  absl::Status status() const;
+
+ private:
+  std::vector<std::string> messages_;
+};
+
+}  // namespace temper::peft
+
+#endif  // TEMPER_PEFT_PROBLEMS_H_
