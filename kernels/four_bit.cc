@@ -153,7 +153,11 @@ float QuantizeBlock(const FourBitFormat& format, FourBitSource source,
   return divisor;
 }
 
-uint8_t NearestNestedCode(float value) {
+// As bitsandbytes does on a CPU, first rounds to one of 65,536 even steps.
+uint8_t NearestNestedCode(float exact) {
+  constexpr float kSteps = 65535;
+  const float grid = std::floor((exact + 1) * 0.5F * kSteps + 0.5F);
+  const float value = -1 + 2 * grid / kSteps;
   const std::array<float, 256>& values = NestedCodeValues();
   int code = 0;
   for (int step = 128; step > 0; step /= 2) {
