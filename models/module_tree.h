@@ -40,6 +40,10 @@ struct Module {
   ModuleKind kind = ModuleKind::kOther;
   // The module's own parameters, not its children's.
   std::vector<ParameterSpec> parameters;
+  // Of a norm.
+  float epsilon = 0;
+  // Of an embedding: the entry whose lookups give no gradient, or -1.
+  int64_t padding_index = -1;
 };
 
 struct ModuleTree {

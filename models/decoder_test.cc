@@ -1,0 +1,254 @@
+// The decoders against what Transformers gets from the same weights.
+
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/testing.h"
+#include "io/safetensors.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/reference.h"
+#include "models/architecture.h"
+#include "models/attention.h"
+#include "models/head.h"
+#include "models/test_model.h"
+#include "nlohmann/json.hpp"
+
+namespace temper::models {
+namespace {
+
+constexpr double kTolerance = 1e-4;
+
+std::unique_ptr<kernels::Kernels> Fused(int threads = 1) {
+  return Must(kernels::MakeCpuKernels({.threads = threads}));
+}
+
+// A fixture with what Transformers got. Weights that it lacks are random.
+struct Loaded {
+  explicit Loaded(std::string_view name, std::string_view patch = "{}",
+                  const Variant& variant = {}, bool trainable = false) {
+    const auto files = Must(io::TensorFiles::Open(FixtureFolder(name)));
+    const Architecture architecture =
+        Must(ReadArchitecture(FixtureConfig(name, patch), variant));
+    std::vector<Module> modules = architecture.extra_modules;
+    std::ranges::copy(architecture.tree.modules, std::back_inserter(modules));
+    const auto find = [&](const ParameterSpec& spec) {
+      const std::string& key = spec.tied_to.empty() ? spec.name : spec.tied_to;
+      if (Parameter* known = table.Find(key)) return known;
+      const io::StoredTensor* stored = files.Find(key);
+      return table.Add({key, spec.shape},
+                       stored ? Must(StoredSource(*stored, spec))
+                              : NormalSource(RandomKey(1).Fold(key),
+                                             spec.shape.size() > 1 ? 0.2 : 1),
+                       trainable);
+    };
+    model = architecture.build([&](const std::string& path) {
+      const Module& module = *std::ranges::find(modules, path, &Module::path);
+      const auto& specs = module.parameters;
+      return MakePlainLayer(module, find(specs[0]),
+                            specs.size() > 1 ? find(specs[1]) : nullptr);
+    });
+    Materialize(table);
+
+    expected = Must(io::ReadJsonFile(FixtureFolder(name) / "expected.json"));
+    for (const io::Json& document : expected["documents"]) {
+      documents.push_back(
+          Must(io::Get<std::vector<int>>(document, "input_ids")));
+      for (const io::Json& value : document["logprobs"]) {
+        log_probs.push_back(value.get<float>());
+      }
+    }
+  }
+
+  // Returns the hidden states that predict the next tokens.
+  at::Tensor Hidden(const Pass& pass, const std::vector<int32_t>& tokens) {
+    NamedTensors values = {{TokensName(), ToTensor(tokens)}};
+    for (const auto& stage : model.stages) {
+      values[stage->output()] = stage->Forward(pass, values, nullptr);
+    }
+    return values.at(model.outputs[0]);
+  }
+
+  ParameterTable table;
+  Model model;
+  io::Json expected;
+  Documents documents;
+  std::vector<float> log_probs;
+};
+
+// The parameters are the fixture, and whether the kernels are the fused ones.
+class FixtureTest
+    : public testing::TestWithParam<std::tuple<std::string, bool>> {
+ protected:
+  const std::string name_ = std::get<0>(GetParam());
+  const std::unique_ptr<kernels::Kernels> kernels_ =
+      std::get<1>(GetParam()) ? Fused() : kernels::MakeReferenceKernels();
+  const Pass pass_{.kernels = kernels_.get()};
+};
+
+INSTANTIATE_TEST_SUITE_P(
+    All, FixtureTest,
+    testing::Combine(testing::Values("llama", "llama_tied", "llama_yarn",
+                                     "mistral", "qwen2", "qwen3"),
+                     testing::Bool()));
+
+TEST_P(FixtureTest, PackedDocumentsGetTransformersLogProbs) {
+  Loaded m(name_);
+  EXPECT_LT(MaxGap(LogProbs(m.model, pass_, m.documents), m.log_probs),
+            kTolerance);
+}
+
+TEST_P(FixtureTest, GradientsHaveTransformersNorms) {
+  Loaded m(name_, "{}", {}, /*trainable=*/true);
+  LogProbs(m.model, pass_, m.documents, /*backward=*/true);
+  const io::Json& norms = m.expected["gradient_norms"];
+  ASSERT_EQ(m.table.all().size(), norms.size());
+  for (const Parameter& p : m.table.all()) {
+    const auto norm = norms[p.spec.name].get<double>();
+    EXPECT_NEAR(p.gradient.norm().item<double>(), norm, 1e-4 * norm + 1e-6)
+        << p.spec.name;
+  }
+}
+
+TEST_P(FixtureTest, ACacheGivesTheSameInAnyPieces) {
+  Loaded m(name_);
+  const Documents documents = {m.documents[0], m.documents[2]};
+  CachedAttention cache({std::ssize(documents[0]), std::ssize(documents[1])});
+  Pass pass = pass_;
+  pass.attention = &cache;
+  std::vector<std::vector<float>> got(2);
+  Random random(RandomKey(2));
+  while (got[0].size() + 1 < documents[0].size() ||
+         got[1].size() + 1 < documents[1].size()) {
+    std::vector<CachedAttention::Feed> feeds;
+    std::vector<int32_t> tokens;
+    std::vector<int> owners;
+    Readout readout;
+    for (const int sequence : {1, 0}) {
+      const int64_t done = std::ssize(got[sequence]);
+      const int64_t count = std::min(
+          1 + random.Below(9), std::ssize(documents[sequence]) - 1 - done);
+      if (count > 0) feeds.push_back({sequence, count});
+      for (int64_t i = done; i < done + count; ++i) {
+        readout.positions.push_back(static_cast<int32_t>(tokens.size()));
+        readout.targets.push_back(documents[sequence][i + 1]);
+        tokens.push_back(documents[sequence][i]);
+        owners.push_back(sequence);
+      }
+    }
+    pass.positions = ToTensor(cache.Advance(feeds));
+    pass.few_rows = !pass.few_rows;
+    const std::vector<float> read =
+        ReadHead(pass, *m.model.head, m.Hidden(pass, tokens), readout);
+    for (size_t i = 0; i < read.size(); ++i) got[owners[i]].push_back(read[i]);
+  }
+  for (const int i : {0, 1}) {
+    EXPECT_LT(MaxGap(got[i], LogProbs(m.model, pass_, {documents[i]})),
+              kTolerance);
+  }
+}
+
+TEST(DecoderTest, SwitchingAFeatureOffIsNoticed) {
+  constexpr const char* kPlainRope =
+      R"({"rope_parameters": {"rope_type": "default"}})";
+  const std::pair<const char*, const char*> cases[] = {
+      {"llama", kPlainRope},
+      {"llama_tied", kPlainRope},
+      {"llama_tied", R"({"rms_norm_eps": 1e-6})"},
+      {"llama_tied", R"({"attention_bias": false})"},
+      {"llama_tied", R"({"mlp_bias": false})"},
+      {"llama_yarn", kPlainRope},
+      {"llama_yarn", R"({"rope_parameters": {"attention_factor": 1}})"},
+      {"mistral", R"({"sliding_window": 8})"},
+      {"qwen2", R"({"use_sliding_window": false})"},
+      {"qwen2", R"({"layer_types": null, "max_window_layers": 0})"},
+      {"qwen2", R"({"rope_parameters": {"rope_theta": 10000}})"},
+      {"qwen3", R"({"model_type": "llama"})"},
+      {"qwen3", R"({"tie_word_embeddings": true})"},
+  };
+  const auto kernels = Fused();
+  for (const auto& [name, patch] : cases) {
+    Loaded m(name, patch);
+    EXPECT_GT(
+        MaxGap(LogProbs(m.model, {kernels.get()}, m.documents), m.log_probs),
+        100 * kTolerance)
+        << name << " with " << patch;
+  }
+}
+
+TEST(DecoderTest, ADocumentGetsTheSameBitsInAnyCompanyOnAnyThreads) {
+  const auto one = Fused(1);
+  const auto three = Fused(3);
+  for (const char* name : {"llama", "mistral", "qwen3"}) {
+    Loaded m(name);
+    const std::vector<int32_t>& last = m.documents.back();
+    const std::vector<float> alone = LogProbs(m.model, {one.get()}, {last});
+    for (const auto& first : m.documents) {
+      const auto packed = LogProbs(m.model, {three.get()}, {first, last});
+      EXPECT_EQ(std::vector(packed.end() - std::ssize(alone), packed.end()),
+                alone);
+    }
+  }
+}
+
+TEST(DecoderTest, GradientsFitDifferencesAlsoOfFurtherPredictions) {
+  const auto kernels = Fused();
+  for (const auto& [name, depths] :
+       {std::pair("llama_tied", 2), {"mistral", 0}, {"qwen3", 1}}) {
+    SCOPED_TRACE(name);
+    Loaded m(name, "{}", {.prediction_depths = depths}, /*trainable=*/true);
+    const Documents documents = {m.documents[3], m.documents[1], {5, 6, 5, 7}};
+    LogProbs(m.model, {kernels.get()}, documents, /*backward=*/true);
+    ExpectGradientsFitDifferences(m.table, m.model, {kernels.get()}, documents);
+  }
+}
+
+TEST(DecoderTest, ThePaddingEntryGetsNoGradientFromLookups) {
+  const auto kernels = Fused();
+  Loaded m("llama", R"({"pad_token_id": 5})", {}, /*trainable=*/true);
+  LogProbs(m.model, {kernels.get()}, {{5, 6, 7}}, /*backward=*/true);
+  const at::Tensor& d = m.table.Find("model.embed_tokens.weight")->gradient;
+  EXPECT_EQ(d[5].norm().item<float>(), 0);
+  EXPECT_GT(d[6].norm().item<float>(), 0);
+}
+
+// One output gives a score; a large vocabulary is taken in several chunks.
+TEST(HeadTest, AgreesWithAutograd) {
+  const auto kernels = Fused();
+  constexpr int kRows = 200;
+  for (const int64_t outputs : {1, 90'000}) {
+    const bool scores = outputs == 1;
+    ASSERT_EQ(HeadChunkRows(kRows, outputs), scores ? kRows : kRows / 2);
+    Parameter weight{.spec = {"w", {outputs, 2}}, .trainable = true};
+    weight.value = NormalTensor("w", weight.spec.shape);
+    const auto head =
+        MakePlainLayer({.kind = ModuleKind::kLinear}, &weight, nullptr);
+    const at::Tensor hidden = NormalTensor("hidden", {kRows + 3, 2});
+    const at::Tensor weights = NormalTensor("weights", {kRows});
+    Readout readout;
+    for (int i = 0; i < kRows; ++i) {
+      readout.positions.push_back(i + 2);
+      if (!scores) readout.targets.push_back(i * 37);
+    }
+    const at::Tensor d_hidden = hidden.new_zeros(hidden.sizes());
+    const at::Tensor got =
+        ToTensor(TrainHead({kernels.get()}, *head, hidden, readout,
+                           Elements<float>(weights), d_hidden));
+
+    const at::Tensor h = hidden.clone().requires_grad_();
+    const at::Tensor w = weight.value.clone().requires_grad_();
+    at::Tensor want = h.slice(0, 2, kRows + 2).mm(w.t());
+    if (!scores) {
+      want = want.log_softmax(1).gather(
+          1, ToTensor(readout.targets).to(at::kLong).unsqueeze(1));
+    }
+    want.squeeze(1).mul(weights).sum().neg().backward();
+    EXPECT_TRUE(got.allclose(want.squeeze(1), 1e-4, 1e-4));
+    EXPECT_TRUE(d_hidden.allclose(h.grad(), 1e-3, 1e-3));
+    EXPECT_TRUE(weight.gradient.allclose(w.grad(), 1e-3, 1e-4));
+  }
+}
+
+}  // namespace
+}  // namespace temper::models

@@ -1,0 +1,72 @@
+#include "models/head.h"
+
+#include <algorithm>
+
+namespace temper::models {
+namespace {
+
+// Runs backward too if `d_hidden` is defined.
+std::vector<float> RunHead(const Pass& pass, Layer& head,
+                           const at::Tensor& hidden, const Readout& readout,
+                           absl::Span<const float> weights,
+                           const at::Tensor& d_hidden) {
+  const bool backward = d_hidden.defined();
+  const int64_t count = std::ssize(readout.positions);
+  const int64_t chunk =
+      HeadChunkRows(count, head.parameters().front()->spec.shape[0]);
+  std::vector<float> values;
+  for (int64_t begin = 0; begin < count; begin += chunk) {
+    const auto rows =
+        absl::MakeConstSpan(readout.positions).subspan(begin, chunk);
+    const Pass part = pass.Select(rows);
+    const at::Tensor indices = ToTensor(rows);
+    const at::Tensor x = pass.kernels->Gather(hidden, indices);
+    const at::Tensor weight =
+        backward ? ToTensor(weights.subspan(begin, chunk)) : at::Tensor();
+
+    // `y` is the head's output, and then that output's gradient.
+    Tape tape;
+    at::Tensor y = head(part, x, backward ? &tape : nullptr);
+    at::Tensor read = y;
+    if (!readout.targets.empty()) {
+      const auto targets =
+          absl::MakeConstSpan(readout.targets).subspan(begin, chunk);
+      read = pass.kernels->CrossEntropy(y, ToTensor(targets), weight);
+    } else if (backward) {
+      y = weight.neg().unsqueeze(1);
+    }
+    for (const float value : Elements<float>(read)) values.push_back(value);
+
+    if (backward) {
+      at::Tensor d_x;
+      head.Backward(part, x, y, tape, d_x);
+      pass.kernels->GatherBackward(d_x, indices, d_hidden);
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+std::vector<float> ReadHead(const Pass& pass, Layer& head,
+                            const at::Tensor& hidden, const Readout& readout) {
+  return RunHead(pass, head, hidden, readout, {}, {});
+}
+
+std::vector<float> TrainHead(const Pass& pass, Layer& head,
+                             const at::Tensor& hidden, const Readout& readout,
+                             absl::Span<const float> weights,
+                             const at::Tensor& d_hidden) {
+  return RunHead(pass, head, hidden, readout, weights, d_hidden);
+}
+
+int64_t HeadChunkRows(int64_t count, int64_t outputs) {
+  // Each chunk reads the whole weight, so it needs enough rows to pay for that.
+  constexpr int64_t kLeastRows = 192;
+  constexpr int64_t kChunkLogits = int64_t{16} << 20;
+  const int64_t most = std::max(kLeastRows, kChunkLogits / outputs);
+  const int64_t chunks = std::max<int64_t>(1, (count + most - 1) / most);
+  return (count + chunks - 1) / chunks;
+}
+
+}  // namespace temper::models

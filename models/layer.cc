@@ -1,0 +1,100 @@
+#include "models/layer.h"
+
+#include "absl/log/check.h"
+
+namespace temper::models {
+namespace {
+
+class PlainLayer : public Layer {
+ public:
+  PlainLayer(const Module& module, Parameter* weight, Parameter* bias)
+      : module_(module), weight_(weight), bias_(bias) {}
+
+  std::vector<Parameter*> parameters() const override {
+    if (bias_ == nullptr) return {weight_};
+    return {weight_, bias_};
+  }
+
+ protected:
+  const Module module_;
+  Parameter* const weight_;
+  Parameter* const bias_;
+};
+
+class Linear final : public PlainLayer {
+ public:
+  using PlainLayer::PlainLayer;
+
+  at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* /*tape*/,
+                     const at::Tensor& addend) override {
+    return pass.Product(
+        {{x, weight_->matrix().Transposed()}},
+        {.bias = bias_ ? bias_->value : at::Tensor(), .addend = addend});
+  }
+
+  void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
+                Tape& /*tape*/, at::Tensor& d_x) override {
+    if (weight_->trainable) {
+      pass.AddProduct({{d_y.t(), {x}}}, weight_->gradient);
+    }
+    if (bias_ != nullptr && bias_->trainable) {
+      pass.kernels->AddRows(d_y, bias_->gradient);
+    }
+    pass.AddProduct({{d_y, weight_->matrix()}}, d_x);
+  }
+};
+
+class RmsNorm final : public PlainLayer {
+ public:
+  using PlainLayer::PlainLayer;
+
+  at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* /*tape*/,
+                     const at::Tensor& /*addend*/) override {
+    return pass.kernels->RmsNorm(x, weight_->value, module_.epsilon);
+  }
+
+  void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
+                Tape& /*tape*/, at::Tensor& d_x) override {
+    d_x = pass.kernels->RmsNormBackward(d_y, x, weight_->value, module_.epsilon,
+                                        d_x, weight_->gradient);
+  }
+};
+
+class Embedding final : public PlainLayer {
+ public:
+  using PlainLayer::PlainLayer;
+
+  at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* /*tape*/,
+                     const at::Tensor& /*addend*/) override {
+    return pass.kernels->Gather(weight_->value, x);
+  }
+
+  void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
+                Tape& /*tape*/, at::Tensor& /*d_x*/) override {
+    if (!weight_->trainable) return;
+    pass.kernels->GatherBackward(WithoutPadding(d_y, x, module_.padding_index),
+                                 x, weight_->gradient);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Layer> MakePlainLayer(const Module& module, Parameter* weight,
+                                      Parameter* bias) {
+  if (module.kind == ModuleKind::kLinear) {
+    return std::make_unique<Linear>(module, weight, bias);
+  }
+  if (module.kind == ModuleKind::kNorm) {
+    return std::make_unique<RmsNorm>(module, weight, bias);
+  }
+  CHECK(module.kind == ModuleKind::kEmbedding) << module.path;
+  return std::make_unique<Embedding>(module, weight, bias);
+}
+
+at::Tensor WithoutPadding(const at::Tensor& d_y, const at::Tensor& indices,
+                          int64_t padding_index) {
+  if (padding_index < 0) return d_y;
+  return d_y.masked_fill(indices.eq(padding_index).unsqueeze(1), 0);
+}
+
+}  // namespace temper::models

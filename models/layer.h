@@ -1,0 +1,71 @@
+// The leaves of a model: projections, norms and embeddings. A model asks a
+// factory for them, and so knows nothing of adapters or quantisation.
+
+#ifndef TEMPER_MODELS_LAYER_H_
+#define TEMPER_MODELS_LAYER_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "models/module_tree.h"
+#include "models/parameter.h"
+#include "models/pass.h"
+
+namespace temper::models {
+
+// The memory that training takes beyond parameters, in bytes a token.
+struct Footprint {
+  // Held from forward to backward.
+  int64_t saved = 0;
+  // Held on top of that at the worst moment of backward.
+  int64_t scratch = 0;
+};
+
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  // Returns the output for the rows of `x`, which are int32 indices for an
+  // embedding. A projection adds `addend` if that is defined. `tape` is null if
+  // no backward will follow.
+  virtual at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
+                             const at::Tensor& addend) = 0;
+  at::Tensor operator()(const Pass& pass, const at::Tensor& x, Tape* tape) {
+    return Forward(pass, x, tape, {});
+  }
+
+  // Adds to the gradients of the trainable parameters and to `d_x`, which
+  // counts as zero if undefined, and which an embedding leaves alone. The
+  // caller hands `x` back, since it often can rebuild it cheaply.
+  virtual void Backward(const Pass& pass, const at::Tensor& x,
+                        const at::Tensor& d_y, Tape& tape, at::Tensor& d_x) = 0;
+
+  // Turns `y`, what the bare model's layer gave for `x`, into this layer's
+  // output. An adapter may do that for less than a whole Forward.
+  virtual void Amend(const Pass& pass, const at::Tensor& x,
+                     const at::Tensor& addend, const at::Tensor& y) {
+    y.copy_(Forward(pass, x, nullptr, addend));
+  }
+
+  virtual std::vector<Parameter*> parameters() const = 0;
+  virtual Footprint footprint() const { return {}; }
+};
+
+// Makes the layer for the module at a path.
+using LayerFactory =
+    std::function<std::unique_ptr<Layer>(const std::string& path)>;
+
+// Returns the layer of `module` as Transformers has it. `bias` may be null.
+std::unique_ptr<Layer> MakePlainLayer(const Module& module, Parameter* weight,
+                                      Parameter* bias);
+
+// Returns `d_y` with zeros in the rows that looked up the padding entry.
+at::Tensor WithoutPadding(const at::Tensor& d_y, const at::Tensor& indices,
+                          int64_t padding_index);
+
+}  // namespace temper::models
+
+#endif  // TEMPER_MODELS_LAYER_H_

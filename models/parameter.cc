@@ -1,0 +1,129 @@
+#include "models/parameter.h"
+
+#include <cstring>
+#include <utility>
+
+#include "ATen/ops/empty.h"
+#include "ATen/ops/from_blob.h"
+#include "absl/log/check.h"
+#include "absl/strings/str_join.h"
+
+namespace temper::models {
+namespace {
+
+template <typename Function>
+Source ComputedSource(Function element) {
+  return {.read = [element](int64_t begin, int64_t end) {
+    at::Tensor values = at::empty({end - begin}, at::kFloat);
+    float* out = values.data_ptr<float>();
+    for (int64_t i = begin; i < end; ++i) {
+      out[i - begin] = static_cast<float>(element(i));
+    }
+    return values;
+  }};
+}
+
+std::optional<at::ScalarType> ScalarType(io::Dtype dtype) {
+  if (dtype == io::Dtype::kF32) return at::kFloat;
+  if (dtype == io::Dtype::kBF16) return at::kBFloat16;
+  if (dtype == io::Dtype::kF16) return at::kHalf;
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<kernels::Matrix> Source::ReadWhole(
+    const ParameterSpec& spec) const {
+  ABSL_ASSIGN_OR_RETURN(
+      const at::Tensor flat,
+      read(0, four_bit ? four_bit->bytes() : spec.elements()));
+  return kernels::Matrix{four_bit ? flat : flat.view(spec.shape), four_bit};
+}
+
+const std::string& SourceName(const Sources& sources,
+                              const ParameterSpec& spec) {
+  return sources.contains(spec.name) ? spec.name : spec.tied_to;
+}
+
+absl::StatusOr<Source> StoredSource(const io::StoredTensor& tensor,
+                                    const ParameterSpec& spec) {
+  const std::string file = tensor.file->path().string();
+  const std::optional<at::ScalarType> dtype = ScalarType(tensor.dtype);
+  if (!dtype) {
+    return Refuse("%s: %s is stored as %s. Weights must be F32, BF16 or F16.",
+                  file, spec.name, io::DtypeName(tensor.dtype));
+  }
+  if (tensor.shape != spec.shape) {
+    return Refuse("%s: %s has the shape [%s], but the config calls for [%s].",
+                  file, spec.name, absl::StrJoin(tensor.shape, ", "),
+                  absl::StrJoin(spec.shape, ", "));
+  }
+  const size_t size = c10::elementSize(*dtype);
+  const bool aligned =
+      reinterpret_cast<uintptr_t>(tensor.bytes.data()) % size == 0;
+  const auto read = [tensor, dtype, size, aligned](int64_t begin, int64_t end) {
+    const std::string_view bytes =
+        tensor.bytes.substr(begin * size, (end - begin) * size);
+    if (aligned) {
+      return at::from_blob(
+          const_cast<char*>(bytes.data()), {end - begin},
+          [file = tensor.file, bytes](void*) { file->ReleasePages(bytes); },
+          *dtype);
+    }
+    at::Tensor copy = at::empty({end - begin}, *dtype);
+    std::memcpy(copy.data_ptr(), bytes.data(), bytes.size());
+    tensor.file->ReleasePages(bytes);
+    return copy;
+  };
+  return Source{.dtype = *dtype, .mapped = aligned, .read = read};
+}
+
+Source AsFloat(Source source) {
+  if (source.dtype == at::kFloat) return source;
+  return {
+      .read = [read = std::move(source.read)](
+                  int64_t begin, int64_t end) -> absl::StatusOr<at::Tensor> {
+        ABSL_ASSIGN_OR_RETURN(const at::Tensor values, read(begin, end));
+        return values.to(at::kFloat);
+      }};
+}
+
+Source ConstantSource(float value) {
+  return ComputedSource([value](int64_t) { return value; });
+}
+
+Source NormalSource(RandomKey key, double deviation) {
+  return ComputedSource([=](int64_t i) { return key.Normal(i) * deviation; });
+}
+
+Source UniformSource(RandomKey key, double bound) {
+  return ComputedSource(
+      [=](int64_t i) { return (2 * key.Uniform(i) - 1) * bound; });
+}
+
+std::vector<int64_t> Parameter::held_shape() const {
+  return source.four_bit ? std::vector{held_elements()} : spec.shape;
+}
+
+int64_t Parameter::held_elements() const {
+  return source.four_bit ? source.four_bit->bytes() : spec.elements();
+}
+
+int64_t Parameter::held_bytes() const {
+  return held_elements() * static_cast<int64_t>(c10::elementSize(held_dtype()));
+}
+
+Parameter* ParameterTable::Add(ParameterSpec spec, Source source,
+                               bool trainable) {
+  Parameter& added = parameters_.emplace_back(
+      Parameter{std::move(spec), std::move(source), trainable});
+  CHECK(by_name_.emplace(added.spec.name, &added).second) << added.spec.name;
+  return &added;
+}
+
+Parameter* ParameterTable::Find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+}  // namespace temper::models

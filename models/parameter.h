@@ -1,0 +1,97 @@
+// A model's parameters, and where their first values come from.
+
+#ifndef TEMPER_MODELS_PARAMETER_H_
+#define TEMPER_MODELS_PARAMETER_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/random.h"
+#include "io/safetensors.h"
+#include "kernels/kernels.h"
+#include "models/module_tree.h"
+
+namespace temper::models {
+
+// Gives a parameter's first value on demand, so that nothing is read until the
+// whole run has been checked, and a rank reads only what it keeps.
+struct Source {
+  at::ScalarType dtype = at::kFloat;
+  // If set, the elements are the bytes of such a matrix.
+  std::optional<kernels::FourBitFormat> four_bit;
+  // Whether `read` gives views of a mapped file, which cost no allocation.
+  bool mapped = false;
+  // Returns elements [begin, end), counted row-major, as a 1-D tensor that must
+  // not be written to. Mapped pages are released when it is.
+  std::function<absl::StatusOr<at::Tensor>(int64_t begin, int64_t end)> read;
+
+  // Returns the whole of a parameter of `spec`.
+  absl::StatusOr<kernels::Matrix> ReadWhole(const ParameterSpec& spec) const;
+};
+
+// By parameter name. A tied name has no entry.
+using Sources = std::map<std::string, Source>;
+
+// Returns the name in `sources` under which a parameter is found.
+const std::string& SourceName(const Sources& sources,
+                              const ParameterSpec& spec);
+
+// Refuses a tensor that is not fp32, bf16 or fp16, or has another shape.
+absl::StatusOr<Source> StoredSource(const io::StoredTensor& tensor,
+                                    const ParameterSpec& spec);
+// The same values in fp32. Requires a source that is not in 4 bits.
+Source AsFloat(Source source);
+Source ConstantSource(float value);
+Source NormalSource(RandomKey key, double deviation);
+// In (-bound, bound).
+Source UniformSource(RandomKey key, double bound);
+
+struct Parameter {
+  // Its name in the file that it is exported to.
+  ParameterSpec spec;
+  Source source;
+  bool trainable = false;
+
+  // Whoever runs the model sets these around the stages that use them. `value`
+  // is fp32 if trainable. `gradient` is defined only during backward.
+  at::Tensor value;
+  at::Tensor gradient;
+
+  kernels::Matrix matrix() const { return {value, source.four_bit}; }
+
+  // The shape and the type of `value`.
+  std::vector<int64_t> held_shape() const;
+  at::ScalarType held_dtype() const {
+    return trainable ? at::kFloat : source.dtype;
+  }
+  int64_t held_elements() const;
+  int64_t held_bytes() const;
+};
+
+// Owns parameters at stable addresses, in the order in which they were added.
+class ParameterTable {
+ public:
+  // Requires a new name.
+  Parameter* Add(ParameterSpec spec, Source source, bool trainable);
+
+  // Returns nullptr for an unknown name.
+  Parameter* Find(std::string_view name) const;
+
+  std::deque<Parameter>& all() { return parameters_; }
+  const std::deque<Parameter>& all() const { return parameters_; }
+
+ private:
+  std::deque<Parameter> parameters_;
+  absl::flat_hash_map<std::string, Parameter*> by_name_;
+};
+
+}  // namespace temper::models
+
+#endif  // TEMPER_MODELS_PARAMETER_H_

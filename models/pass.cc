@@ -1,0 +1,65 @@
+#include "models/pass.h"
+
+#include <algorithm>
+
+#include "ATen/ops/empty.h"
+
+namespace temper::models {
+namespace {
+
+template <typename T>
+at::Tensor Copy(absl::Span<const T> values) {
+  at::Tensor tensor =
+      at::empty({std::ssize(values)}, c10::CppTypeToScalarType<T>::value);
+  std::ranges::copy(values, tensor.data_ptr<T>());
+  return tensor;
+}
+
+}  // namespace
+
+Pass Pass::Select(absl::Span<const int32_t> rows) const {
+  Pass part{.kernels = kernels, .few_rows = few_rows};
+  if (dropout_keys.defined()) {
+    part.dropout_keys = dropout_keys.index_select(0, ToTensor(rows));
+  }
+  if (!adapters.empty()) {
+    for (const int32_t row : rows) part.adapters.push_back(adapters[row]);
+  }
+  return part;
+}
+
+at::Tensor Pass::Product(absl::Span<const kernels::Term> terms,
+                         kernels::ProductOptions options) const {
+  const auto& [left, right] = terms.front();
+  const int64_t columns =
+      right.four_bit
+          ? (right.transposed ? right.four_bit->rows : right.four_bit->columns)
+          : right.data.size(right.transposed ? 0 : 1);
+  at::Tensor out = at::empty({left.size(0), columns}, left.options());
+  options.few_rows = few_rows;
+  kernels->Product(terms, out, options);
+  return out;
+}
+
+void Pass::AddProduct(absl::Span<const kernels::Term> terms,
+                      at::Tensor& sum) const {
+  if (sum.defined()) {
+    kernels->Product(terms, sum, {.accumulate = true});
+  } else {
+    sum = Product(terms);
+  }
+}
+
+void Pass::Add(at::Tensor term, at::Tensor& sum) const {
+  if (sum.defined()) {
+    kernels->Add(term, sum);
+  } else {
+    sum = std::move(term);
+  }
+}
+
+at::Tensor ToTensor(absl::Span<const int32_t> values) { return Copy(values); }
+at::Tensor ToTensor(absl::Span<const int64_t> values) { return Copy(values); }
+at::Tensor ToTensor(absl::Span<const float> values) { return Copy(values); }
+
+}  // namespace temper::models
