@@ -1,0 +1,40 @@
+// An adapter's plan together with its weights: new, stored, or merged away.
+
+#ifndef TEMPER_PEFT_LAYERS_ADAPTER_H_
+#define TEMPER_PEFT_LAYERS_ADAPTER_H_
+
+#include "base/random.h"
+#include "models/parameter.h"
+#include "peft/adapter_plan.h"
+#include "peft/stored_adapter.h"
+
+namespace temper::peft {
+
+struct Adapter {
+  AdapterPlan plan;
+  // For each of plan.Tensors(), in fp32.
+  models::Sources weights;
+};
+
+// Returns an adapter that does not change the model yet, drawn as PEFT draws
+// it. `kernels` must outlive the sources, here and below.
+Adapter NewAdapter(AdapterPlan plan, const models::ModuleTree& tree,
+                   const models::Sources& base, RandomKey key,
+                   kernels::Kernels& kernels);
+
+// Refuses an adapter that carries another embedding or head than the base's.
+absl::StatusOr<Adapter> LoadAdapter(const StoredAdapter& stored,
+                                    const models::ModuleTree& tree,
+                                    const models::Sources& base);
+
+// Returns the weights of the plain model that equals `base` with `adapter`.
+// Each changed tensor is computed, in fp32, when it is read. If the adapter
+// changes either end of a tied pair, both get an entry.
+models::Sources MergeAdapter(const Adapter& adapter,
+                             const models::ModuleTree& tree,
+                             const models::Sources& base,
+                             kernels::Kernels& kernels);
+
+}  // namespace temper::peft
+
+#endif  // TEMPER_PEFT_LAYERS_ADAPTER_H_

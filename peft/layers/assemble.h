@@ -1,0 +1,43 @@
+// Decides what stands behind each of a model's layers.
+
+#ifndef TEMPER_PEFT_LAYERS_ASSEMBLE_H_
+#define TEMPER_PEFT_LAYERS_ASSEMBLE_H_
+
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "models/architecture.h"
+#include "peft/layers/adapter.h"
+
+namespace temper::peft {
+
+struct Recipe {
+  // For the tree's modules and the extra ones.
+  models::Sources base;
+  // The names in `base` that train.
+  std::set<std::string> trainable;
+  // At most one, unless `routed`.
+  std::vector<Adapter> adapters;
+  bool train_adapter = false;
+  // Whether each token picks its adapter, through Pass::adapters. Forward only.
+  bool routed = false;
+};
+
+// A model whose parameters have sources and no values yet.
+struct Assembly {
+  // Those that some layer uses. An adapter's are named as in its file, after
+  // "N/" for adapter number N if routed.
+  models::ParameterTable parameters;
+  models::Model model;
+  // The modules with the parameters that they ended up with.
+  models::ModuleTree tree;
+};
+
+std::unique_ptr<Assembly> Assemble(const models::Architecture& architecture,
+                                   const Recipe& recipe);
+
+}  // namespace temper::peft
+
+#endif  // TEMPER_PEFT_LAYERS_ASSEMBLE_H_

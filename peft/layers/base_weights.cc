@@ -1,0 +1,157 @@
+#include "peft/layers/base_weights.h"
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "ATen/ops/empty.h"
+#include "absl/strings/match.h"
+#include "base/thread_pool.h"
+
+namespace temper::peft {
+namespace {
+
+using models::Module;
+using models::ParameterSpec;
+using models::Source;
+using models::Sources;
+
+constexpr std::string_view kTokenHead = "lm_head.weight";
+constexpr std::string_view kScoreHead = "score.weight";
+
+// `fill` writes all the bytes, whichever of them are asked for.
+Source FourBitSource(const kernels::FourBitFormat& format,
+                     std::function<absl::Status(uint8_t*)> fill) {
+  const auto read = [format, fill = std::move(fill)](
+                        int64_t begin,
+                        int64_t end) -> absl::StatusOr<at::Tensor> {
+    const at::Tensor bytes = at::empty({format.bytes()}, at::kByte);
+    ABSL_RETURN_IF_ERROR(fill(bytes.data_ptr<uint8_t>()));
+    return bytes.slice(0, begin, end);
+  };
+  return {.dtype = at::kByte, .four_bit = format, .read = read};
+}
+
+absl::StatusOr<Source> OpenWeight(
+    const io::TensorFiles& files, const ParameterSpec& spec,
+    const std::optional<FourBitSettings>& stored) {
+  if (stored && spec.shape.size() == 2) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<StoredFourBit> matrix,
+                          StoredFourBit::Find(files, spec, stored->rounding));
+    if (matrix) {
+      return FourBitSource(matrix->format(), [matrix](uint8_t* bytes) {
+        matrix->CopyTo(bytes);
+        return absl::OkStatus();
+      });
+    }
+  }
+  ABSL_ASSIGN_OR_RETURN(const io::StoredTensor tensor, files.Get(spec.name));
+  return models::StoredSource(tensor, spec);
+}
+
+// Some tied models store both names. Transformers unties them if they differ.
+absl::Status CheckTiedCopy(const io::TensorFiles& files,
+                           const ParameterSpec& spec) {
+  const io::StoredTensor* copy = files.Find(spec.name);
+  const io::StoredTensor* original = files.Find(spec.tied_to);
+  if (copy == nullptr || original == nullptr) return absl::OkStatus();
+  const bool same = copy->bytes == original->bytes;
+  copy->ReleasePages();
+  original->ReleasePages();
+  if (same) return absl::OkStatus();
+  return Refuse(
+      "%s: %s differs from %s, but config.json ties them. Set "
+      "tie_word_embeddings to false there.",
+      copy->file->path().string(), spec.name, spec.tied_to);
+}
+
+absl::Status RefuseUnexplained(const io::TensorFiles& files,
+                               const Sources& weights) {
+  for (const auto& [name, tensor] : files.tensors()) {
+    // A head that is tied or replaced, and the RoPE buffers of old files.
+    if (weights.contains(name) || name == kTokenHead ||
+        name == "proj_out.weight" ||
+        absl::EndsWith(name, "rotary_emb.inv_freq") ||
+        IsFourBitCompanion(name)) {
+      continue;
+    }
+    return Refuse(
+        "%s: the config does not explain the tensor %s, so the two do not "
+        "describe the same model.",
+        tensor.file->path().string(), name);
+  }
+  return absl::OkStatus();
+}
+
+kernels::FourBitSource SourceType(at::ScalarType dtype) {
+  if (dtype == at::kFloat) return kernels::FourBitSource::kFloat32;
+  return dtype == at::kHalf ? kernels::FourBitSource::kFloat16
+                            : kernels::FourBitSource::kBFloat16;
+}
+
+}  // namespace
+
+absl::StatusOr<Sources> StoredWeights(
+    const std::vector<Module>& modules, const std::filesystem::path& path,
+    const std::optional<FourBitSettings>& stored) {
+  ABSL_ASSIGN_OR_RETURN(const auto files, io::TensorFiles::Open(path));
+  Sources weights;
+  for (const Module& module : modules) {
+    for (const ParameterSpec& spec : module.parameters) {
+      if (!spec.tied_to.empty()) {
+        ABSL_RETURN_IF_ERROR(CheckTiedCopy(files, spec));
+      } else if (spec.name != kScoreHead || files.Find(spec.name) != nullptr) {
+        ABSL_ASSIGN_OR_RETURN(weights[spec.name],
+                              OpenWeight(files, spec, stored));
+      }
+    }
+  }
+  ABSL_RETURN_IF_ERROR(RefuseUnexplained(files, weights));
+  return weights;
+}
+
+Sources RandomWeights(const std::vector<Module>& modules, double deviation,
+                      RandomKey key) {
+  Sources weights;
+  for (const Module& module : modules) {
+    for (const ParameterSpec& spec : module.parameters) {
+      if (!spec.tied_to.empty()) continue;
+      weights[spec.name] =
+          spec.shape.size() > 1
+              ? models::NormalSource(key.Fold(spec.name), deviation)
+              : models::ConstantSource(absl::EndsWith(spec.name, "bias") ? 0
+                                                                         : 1);
+    }
+  }
+  return weights;
+}
+
+Sources UnreadWeights(const models::Architecture& architecture) {
+  Sources weights = RandomWeights(architecture.tree.modules, 0, RandomKey(0));
+  for (auto& [name, source] : weights) {
+    source = {.dtype = architecture.stored_dtype, .mapped = true};
+  }
+  return weights;
+}
+
+void QuantizeWeights(const models::ModuleTree& tree,
+                     const FourBitSettings& settings, int threads,
+                     Sources& weights) {
+  const auto pool = std::make_shared<ThreadPool>(threads);
+  for (const Module& module : tree.modules) {
+    if (!IsQuantizable(tree, module)) continue;
+    const ParameterSpec& spec = module.parameters.front();
+    Source& weight = weights.at(spec.name);
+    if (weight.four_bit) continue;
+    const auto format = settings.FormatOf(spec.shape[0], spec.shape[1]);
+    weight = FourBitSource(
+        format, [=, plain = weight](uint8_t* bytes) -> absl::Status {
+          ABSL_ASSIGN_OR_RETURN(const auto matrix, plain.ReadWhole(spec));
+          return At(spec.name, kernels::Quantize(
+                                   format, SourceType(plain.dtype),
+                                   matrix.data.const_data_ptr(), *pool, bytes));
+        });
+  }
+}
+
+}  // namespace temper::peft

@@ -1,0 +1,42 @@
+// Where the weights under an adapter come from: files, a seed, or either of
+// them in 4 bits. Nothing here reads a weight before its source is asked.
+
+#ifndef TEMPER_PEFT_LAYERS_BASE_WEIGHTS_H_
+#define TEMPER_PEFT_LAYERS_BASE_WEIGHTS_H_
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "base/random.h"
+#include "models/architecture.h"
+#include "models/parameter.h"
+#include "peft/quantization.h"
+
+namespace temper::peft {
+
+// Returns the weights of `modules` in the safetensors file or model folder at
+// `path`. Refuses a tensor that is missing or misshapen, and one that no module
+// explains. A `score` head may be missing: it is then left out. `stored` is set
+// for a model that bitsandbytes has quantised.
+absl::StatusOr<models::Sources> StoredWeights(
+    const std::vector<models::Module>& modules,
+    const std::filesystem::path& path,
+    const std::optional<FourBitSettings>& stored = std::nullopt);
+
+// Returns new weights, as Transformers initialises them.
+models::Sources RandomWeights(const std::vector<models::Module>& modules,
+                              double deviation, RandomKey key);
+
+// Returns sources that have the stored type and cannot be read, for planning.
+models::Sources UnreadWeights(const models::Architecture& architecture);
+
+// Puts the matrices that IsQuantizable names in 4 bits, unless they already
+// are. Each is quantised whole when it is read, on `threads` threads.
+void QuantizeWeights(const models::ModuleTree& tree,
+                     const FourBitSettings& settings, int threads,
+                     models::Sources& weights);
+
+}  // namespace temper::peft
+
+#endif  // TEMPER_PEFT_LAYERS_BASE_WEIGHTS_H_

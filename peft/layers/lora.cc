@@ -1,0 +1,233 @@
+#include "peft/layers/lora.h"
+
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "base/random.h"
+
+namespace temper::peft {
+namespace {
+
+using models::Footprint;
+using models::Parameter;
+using models::Pass;
+using models::Tape;
+
+// y = base(x) + B low, where low = scale * A dropout(x).
+class LoraLayer : public models::Layer {
+ public:
+  LoraLayer(const AdaptedModule& adapted, const LoraParameters& parameters)
+      : adapted_(adapted), p_(parameters) {}
+
+  std::vector<Parameter*> parameters() const override {
+    std::vector<Parameter*> all = {p_.weight, p_.bias, p_.a, p_.b,
+                                   p_.magnitude};
+    std::erase(all, nullptr);
+    return all;
+  }
+
+  Footprint footprint() const override {
+    return {.saved = 4 * adapted_.rank,
+            .scratch = adapted_.dropout > 0 ? 4 * adapted_.in : 0};
+  }
+
+  bool Drops(const Pass& pass) const {
+    return adapted_.dropout > 0 && pass.dropout_keys.defined();
+  }
+
+  at::Tensor Dropout(const Pass& pass, const at::Tensor& x) const {
+    if (!Drops(pass)) return x;
+    return pass.kernels->Dropout(x, {static_cast<float>(adapted_.dropout),
+                                     pass.dropout_keys, dropout_key_});
+  }
+
+ protected:
+  float scale() const { return static_cast<float>(adapted_.scale); }
+
+  // Adds to B's gradient, and returns that of A's product with the input.
+  at::Tensor BackwardThroughB(const Pass& pass, const at::Tensor& d_y,
+                              Tape& tape) {
+    pass.AddProduct({{d_y.t(), {tape.Take(this)[0]}}}, p_.b->gradient);
+    return pass.Product({{d_y, p_.b->matrix()}}, {.scale = scale()});
+  }
+
+  const AdaptedModule adapted_;
+  const LoraParameters p_;
+
+ private:
+  const uint64_t dropout_key_ = RandomKey(0).Fold(adapted_.path).Bits(0);
+};
+
+// The update is a second term of the base product, and costs no pass over y.
+class LoraLinear final : public LoraLayer {
+ public:
+  using LoraLayer::LoraLayer;
+
+  at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
+                     const at::Tensor& addend) override {
+    const at::Tensor low = Low(pass, x);
+    if (tape) tape->Save(this, {low});
+    return pass.Product(
+        {{x, p_.weight->matrix().Transposed()},
+         {low, p_.b->matrix().Transposed()}},
+        {.bias = p_.bias ? p_.bias->value : at::Tensor(), .addend = addend});
+  }
+
+  void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
+                Tape& tape, at::Tensor& d_x) override {
+    const at::Tensor d_low = BackwardThroughB(pass, d_y, tape);
+    pass.AddProduct({{d_low.t(), {Dropout(pass, x)}}}, p_.a->gradient);
+    const kernels::Term base{d_y, p_.weight->matrix()};
+    const kernels::Term update{d_low, p_.a->matrix()};
+    if (Drops(pass)) {
+      const at::Tensor through_update = Dropout(pass, pass.Product({update}));
+      pass.Add(through_update, d_x);
+      pass.AddProduct({base}, d_x);
+    } else {
+      pass.AddProduct({base, update}, d_x);
+    }
+  }
+
+  void Amend(const Pass& pass, const at::Tensor& x,
+             const at::Tensor& /*addend*/, const at::Tensor& y) override {
+    pass.kernels->Add(
+        pass.Product({{Low(pass, x), p_.b->matrix().Transposed()}}), y);
+  }
+
+ private:
+  at::Tensor Low(const Pass& pass, const at::Tensor& x) const {
+    return pass.Product({{Dropout(pass, x), p_.a->matrix().Transposed()}},
+                        {.scale = scale()});
+  }
+};
+
+class LoraEmbedding final : public LoraLayer {
+ public:
+  LoraEmbedding(const AdaptedModule& adapted, const LoraParameters& parameters,
+                int64_t padding_index)
+      : LoraLayer(adapted, parameters), padding_index_(padding_index) {}
+
+  at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
+                     const at::Tensor& /*addend*/) override {
+    const at::Tensor low =
+        p_.a->value.index_select(1, x).t().contiguous().mul_(scale());
+    if (tape) tape->Save(this, {low});
+    return pass.Product({{low, p_.b->matrix().Transposed()}},
+                        {.addend = pass.kernels->Gather(p_.weight->value, x)});
+  }
+
+  void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
+                Tape& tape, at::Tensor& /*d_x*/) override {
+    const at::Tensor d_low = models::WithoutPadding(
+        BackwardThroughB(pass, d_y, tape), x, padding_index_);
+    const at::Tensor by_entry = p_.a->gradient.t().contiguous();
+    pass.kernels->GatherBackward(d_low, x, by_entry);
+    p_.a->gradient.copy_(by_entry.t());
+  }
+
+ private:
+  const int64_t padding_index_;
+};
+
+// y = g * z + W (x - x') + bias, where x' is x after dropout, z is the updated
+// weight applied to x', and g is the magnitude over that weight's row norms.
+// As in PEFT, the norms count as constants in backward.
+class Dora final : public LoraLayer {
+ public:
+  // `updated` computes z: it has neither dropout nor a bias.
+  Dora(const AdaptedModule& adapted, const LoraParameters& parameters,
+       std::unique_ptr<Layer> updated)
+      : LoraLayer(adapted, parameters), updated_(std::move(updated)) {}
+
+  at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
+                     const at::Tensor& addend) override {
+    const at::Tensor norms = Norms(*pass.kernels);
+    const at::Tensor kept = Dropout(pass, x);
+    const at::Tensor z = (*updated_)(pass, kept, tape);
+    if (tape) tape->Save(this, {z, norms});
+    at::Tensor y = z.mul(p_.magnitude->value.div(norms));
+    if (Drops(pass)) {
+      pass.AddProduct({{x.sub(kept), p_.weight->matrix().Transposed()}}, y);
+    }
+    if (p_.bias != nullptr) y.add_(p_.bias->value);
+    if (addend.defined()) pass.Add(addend, y);
+    return y;
+  }
+
+  void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
+                Tape& tape, at::Tensor& d_x) override {
+    const std::vector<at::Tensor> saved = tape.Take(this);
+    const at::Tensor& norms = saved[1];
+    pass.kernels->AddRows(d_y.mul(saved[0]).div_(norms),
+                          p_.magnitude->gradient);
+    const at::Tensor d_z = d_y.mul(p_.magnitude->value.div(norms));
+    if (!Drops(pass)) return updated_->Backward(pass, x, d_z, tape, d_x);
+
+    at::Tensor d_kept;
+    updated_->Backward(pass, Dropout(pass, x), d_z, tape, d_kept);
+    const at::Tensor direct = pass.Product({{d_y, p_.weight->matrix()}});
+    pass.Add(Dropout(pass, d_kept.sub_(direct)).add_(direct), d_x);
+  }
+
+  Footprint footprint() const override {
+    const Footprint lora = LoraLayer::footprint();
+    return {.saved = lora.saved + 4 * adapted_.out,
+            .scratch = 2 * lora.scratch + 4 * adapted_.out};
+  }
+
+ private:
+  at::Tensor Norms(kernels::Kernels& kernels) {
+    if (p_.a->trainable || !norms_.defined()) {
+      norms_ = RowNorms(kernels,
+                        UpdatedWeight(kernels, adapted_, p_.weight->matrix(),
+                                      p_.a->value, p_.b->value));
+    }
+    return norms_;
+  }
+
+  const std::unique_ptr<Layer> updated_;
+  at::Tensor norms_;
+};
+
+}  // namespace
+
+std::unique_ptr<models::Layer> MakeLoraLayer(const models::Module& module,
+                                             const AdaptedModule& adapted,
+                                             const LoraParameters& parameters) {
+  if (parameters.magnitude != nullptr) {
+    AdaptedModule inner = adapted;
+    inner.dropout = 0;
+    return std::make_unique<Dora>(adapted, parameters,
+                                  MakeLoraLayer(module, inner,
+                                                {.weight = parameters.weight,
+                                                 .a = parameters.a,
+                                                 .b = parameters.b}));
+  }
+  if (adapted.kind == models::ModuleKind::kEmbedding) {
+    return std::make_unique<LoraEmbedding>(adapted, parameters,
+                                           module.padding_index);
+  }
+  return std::make_unique<LoraLinear>(adapted, parameters);
+}
+
+at::Tensor UpdatedWeight(kernels::Kernels& kernels,
+                         const AdaptedModule& adapted,
+                         const kernels::Matrix& weight, const at::Tensor& a,
+                         const at::Tensor& b) {
+  const bool embedding = adapted.kind == models::ModuleKind::kEmbedding;
+  return Pass{.kernels = &kernels}.Product(
+      {{b, {a}}},
+      {.scale = static_cast<float>(adapted.scale),
+       .addend = kernels.Widen(embedding ? weight.Transposed() : weight),
+       .always_fp32 = true});
+}
+
+at::Tensor RowNorms(kernels::Kernels& kernels, const at::Tensor& matrix) {
+  at::Tensor norms = kernels.Summarize(matrix).row_squares;
+  // ATen's square root is not correctly rounded on every CPU.
+  for (float& norm : models::Elements<float>(norms)) norm = std::sqrt(norm);
+  return norms;
+}
+
+}  // namespace temper::peft
