@@ -4,11 +4,9 @@
 #define TEMPER_DATA_CONVERTERS_H_
 
 #include <string>
-#include <string_view>
 #include <variant>
-#include <vector>
 
-#include "io/json.h"
+#include "nlohmann/json.hpp"
 #include "registry/family.h"
 #include "tokenizer/chat/conversation.h"
 
@@ -32,10 +30,12 @@ using Converter = absl::StatusOr<Example> (*)(Row& row);
 
 using ConverterFamily = registry::Family<Converter>;
 
+// The default, `auto`, picks another for each row by its columns.
 const ConverterFamily& Converters();
 
-// The columns that some converter reads.
-const std::vector<std::string>& KnownColumns();
+// Runs `converter`. Of the columns that it leaves, refuses those that would
+// change what the row means, and notes the others in `row`.
+absl::StatusOr<Example> Convert(Converter converter, Row& row);
 
 }  // namespace temper::data
 

@@ -18,7 +18,10 @@
 #include "data/dataset.h"
 #include "io/hub.h"
 #include "registry/fields.h"
-#include "tokenizer/chat/chat_encoder.h"
+
+namespace temper::tokenizer {
+class ChatEncoder;
+}  // namespace temper::tokenizer
 
 namespace temper::data {
 

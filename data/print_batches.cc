@@ -18,38 +18,36 @@ int32_t AlignedLabel(const MicroBatch& batch, int64_t position) {
   return position == 0 ? kNoTarget : batch.labels[position - 1];
 }
 
-std::string RowAsJson(const Dataset& dataset, const MicroBatch& batch,
-                      absl::Span<const Document> sides) {
+// Returns "chosen" or "rejected" after `lead`, or "" outside a pair.
+std::string Side(const Dataset& dataset, const Document& document,
+                 std::string_view lead) {
+  if (!dataset.pairs()) return "";
+  return absl::StrCat(lead, document.index % 2 == 0 ? "chosen" : "rejected");
+}
+
+std::string DocumentAsJson(const Dataset& dataset, const MicroBatch& batch,
+                           const Document& document) {
   std::vector<int32_t> ids;
   std::vector<int32_t> labels;
-  std::vector<int32_t> types;
-  for (int side = 0; side < std::ssize(sides); ++side) {
-    for (int64_t i = sides[side].begin; i < sides[side].end; ++i) {
-      ids.push_back(batch.tokens[i]);
-      labels.push_back(AlignedLabel(batch, i));
-      types.push_back(side + 1);
-    }
+  for (int64_t i = document.begin; i < document.end; ++i) {
+    ids.push_back(batch.tokens[i]);
+    labels.push_back(AlignedLabel(batch, i));
   }
   const Origin& origin =
-      dataset.origin(sides[0].index / dataset.documents_per_row());
-  std::string json = absl::StrCat(R"({"id":")", origin.number);
-  if (origin.turn > 0) absl::StrAppend(&json, "#", origin.turn);
-  absl::StrAppend(&json, R"(","input_ids":[)", absl::StrJoin(ids, ","),
-                  R"(],"labels":[)", absl::StrJoin(labels, ","));
-  if (dataset.pairs()) {
-    absl::StrAppend(&json, R"(],"token_type_ids":[)",
-                    absl::StrJoin(types, ","));
-  }
-  return json + "]}";
+      dataset.origin(document.index / dataset.documents_per_row());
+  return absl::StrFormat(R"({"id":"%d%s%s","input_ids":[%s],"labels":[%s]})",
+                         origin.number,
+                         origin.turn > 0 ? absl::StrCat("#", origin.turn) : "",
+                         Side(dataset, document, ":"), absl::StrJoin(ids, ","),
+                         absl::StrJoin(labels, ","));
 }
 
 std::string BatchAsJson(const Dataset& dataset, const MicroBatch& batch,
                         int64_t step, int rank) {
-  const absl::Span<const Document> documents = batch.documents;
-  const size_t sides = dataset.documents_per_row();
   std::vector<std::string> rows;
-  for (size_t i = 0; i < documents.size(); i += sides) {
-    rows.push_back(RowAsJson(dataset, batch, documents.subspan(i, sides)));
+  rows.reserve(batch.documents.size());
+  for (const Document& document : batch.documents) {
+    rows.push_back(DocumentAsJson(dataset, batch, document));
   }
   return absl::StrFormat("{\"step\":%d,\"rank\":%d,\"rows\":[%s]}\n", step,
                          rank, absl::StrJoin(rows, ","));
@@ -93,10 +91,9 @@ std::string BatchAsText(const Dataset& dataset,
     const int64_t targets =
         tokens - std::count(batch.labels.begin() + document.begin,
                             batch.labels.begin() + document.end, kNoTarget);
-    const char* side = document.index % 2 == 0 ? ", chosen" : ", rejected";
     absl::StrAppendFormat(
         &text, "--- step %d, rank %d, %s%s: %d tokens, %d targets\n%s", step,
-        rank, document.id, dataset.pairs() ? side : "", tokens, targets,
+        rank, document.id, Side(dataset, document, ", "), tokens, targets,
         DocumentAsText(tokenizer, batch, document));
     if (text.back() != '\n') text += '\n';
   }

@@ -27,8 +27,8 @@ struct PrintOptions {
 //
 // JSON is a line for each micro-batch: `step`, `rank` and `rows`. A row has
 // `id` (its Origin::number as text, so the same for every file format),
-// `input_ids`, and `labels` aligned with them. A pair's sides are joined, and
-// told apart by `token_type_ids` 1 and 2.
+// `input_ids`, and `labels` aligned with them. A pair is printed as two rows,
+// "12:chosen" and "12:rejected".
 //
 // Text gives each row's file and line, then the row with its targets in ⟦ ⟧.
 absl::Status PrintBatches(const Schedule& schedule,

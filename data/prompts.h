@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "nlohmann/json.hpp"
 #include "tokenizer/chat/conversation.h"
 
 namespace temper::data {

@@ -1,0 +1,255 @@
+#include "data/files/arrow_module.h"
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <exception>
+#include <format>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "arrow/array.h"
+#include "arrow/extension_type.h"
+#include "arrow/io/file.h"
+#include "arrow/ipc/reader.h"
+#include "arrow/record_batch.h"
+#include "arrow/scalar.h"
+#include "arrow/util/utf8.h"
+#include "parquet/arrow/reader.h"
+
+namespace temper::data {
+namespace {
+
+using arrow::Array;
+using arrow::Status;
+using arrow::Type;
+using AddRow = std::function<bool(std::string)>;
+
+// Bounds what is decoded at once, whatever the size of a row group.
+constexpr int64_t kBatchRows = 1024;
+
+template <typename T>
+const T& As(const Array& array) {
+  return static_cast<const T&>(array);
+}
+
+// Data frames write NaN for a missing value.
+bool IsMissing(const Array& array, int64_t i) {
+  if (array.IsNull(i)) return true;
+  if (array.type_id() == Type::FLOAT) {
+    return std::isnan(As<arrow::FloatArray>(array).Value(i));
+  }
+  return array.type_id() == Type::DOUBLE &&
+         std::isnan(As<arrow::DoubleArray>(array).Value(i));
+}
+
+// Its UTF-8 is checked when the row is parsed.
+Status WriteText(std::string_view text, std::string& json) {
+  json += '"';
+  for (const char c : text) {
+    if (c == '"' || c == '\\') json += '\\';
+    if (c == '\n') {
+      json += "\\n";
+    } else if (static_cast<unsigned char>(c) < ' ') {
+      json += std::format("\\u{:04x}", int{c});
+    } else {
+      json += c;
+    }
+  }
+  json += '"';
+  return Status::OK();
+}
+
+// Some writers store text as bytes. Other bytes, such as a picture's, become a
+// value that nothing takes for text.
+Status WriteBytes(std::string_view bytes, std::string& json) {
+  if (arrow::util::ValidateUTF8(bytes)) return WriteText(bytes, json);
+  json += std::format(R"({{"bytes":{}}})", bytes.size());
+  return Status::OK();
+}
+
+// Keeps the point of 2.0, which a template would otherwise print as 2.
+Status WriteReal(std::floating_point auto number, std::string& json) {
+  const std::string text = std::format("{}", number);
+  if (std::isinf(number)) return WriteText(text, json);
+  json += text;
+  if (text.find_first_of(".e") == std::string::npos) json += ".0";
+  return Status::OK();
+}
+
+// Numbers and booleans are written bare; dates, decimals and the like as text.
+Status WriteScalar(const Array& array, int64_t i, std::string& json) {
+  ARROW_ASSIGN_OR_RAISE(const auto scalar, array.GetScalar(i));
+  if (!arrow::is_integer(array.type_id()) && array.type_id() != Type::BOOL) {
+    return WriteBytes(scalar->ToString(), json);
+  }
+  json += scalar->ToString();
+  return Status::OK();
+}
+
+void Separate(std::string& json) {
+  if (json.back() != '{' && json.back() != '[') json += ',';
+}
+
+Status Write(const Array& array, int64_t i, std::string& json);
+
+template <typename List>
+Status WriteList(const List& list, int64_t i, std::string& json) {
+  json += '[';
+  for (int64_t item = 0; item < list.value_length(i); ++item) {
+    Separate(json);
+    ARROW_RETURN_NOT_OK(
+        Write(*list.values(), list.value_offset(i) + item, json));
+  }
+  json += ']';
+  return Status::OK();
+}
+
+Status WriteMap(const arrow::MapArray& map, int64_t i, std::string& json) {
+  if (!arrow::is_string(map.keys()->type_id())) return WriteList(map, i, json);
+  json += '{';
+  for (int64_t at = map.value_offset(i); at < map.value_offset(i + 1); ++at) {
+    Separate(json);
+    ARROW_RETURN_NOT_OK(Write(*map.keys(), at, json));
+    json += ':';
+    ARROW_RETURN_NOT_OK(Write(*map.items(), at, json));
+  }
+  json += '}';
+  return Status::OK();
+}
+
+Status WriteStruct(const arrow::StructArray& array, int64_t i,
+                   std::string& json) {
+  json += '{';
+  for (int field = 0; field < array.num_fields(); ++field) {
+    if (IsMissing(*array.field(field), i)) continue;
+    Separate(json);
+    ARROW_RETURN_NOT_OK(WriteText(array.type()->field(field)->name(), json));
+    json += ':';
+    ARROW_RETURN_NOT_OK(Write(*array.field(field), i, json));
+  }
+  json += '}';
+  return Status::OK();
+}
+
+// `datasets` stores objects of differing shapes as JSON text.
+Status WriteExtension(const arrow::ExtensionArray& array, int64_t i,
+                      std::string& json) {
+  if (array.extension_type()->extension_name() != "arrow.json") {
+    return Write(*array.storage(), i, json);
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto text, array.storage()->GetScalar(i));
+  json += text->ToString();
+  return Status::OK();
+}
+
+Status Write(const Array& array, int64_t i, std::string& json) {
+  if (IsMissing(array, i)) {
+    json += "null";
+    return Status::OK();
+  }
+  switch (array.type_id()) {
+    case Type::STRING:
+      return WriteText(As<arrow::StringArray>(array).GetView(i), json);
+    case Type::LARGE_STRING:
+      return WriteText(As<arrow::LargeStringArray>(array).GetView(i), json);
+    case Type::STRING_VIEW:
+      return WriteText(As<arrow::StringViewArray>(array).GetView(i), json);
+    case Type::FLOAT:
+      return WriteReal(As<arrow::FloatArray>(array).Value(i), json);
+    case Type::DOUBLE:
+      return WriteReal(As<arrow::DoubleArray>(array).Value(i), json);
+    case Type::LIST:
+      return WriteList(As<arrow::ListArray>(array), i, json);
+    case Type::LARGE_LIST:
+      return WriteList(As<arrow::LargeListArray>(array), i, json);
+    case Type::FIXED_SIZE_LIST:
+      return WriteList(As<arrow::FixedSizeListArray>(array), i, json);
+    case Type::MAP:
+      return WriteMap(As<arrow::MapArray>(array), i, json);
+    case Type::STRUCT:
+      return WriteStruct(As<arrow::StructArray>(array), i, json);
+    case Type::EXTENSION:
+      return WriteExtension(As<arrow::ExtensionArray>(array), i, json);
+    case Type::DICTIONARY: {
+      const auto& coded = As<arrow::DictionaryArray>(array);
+      return Write(*coded.dictionary(), coded.GetValueIndex(i), json);
+    }
+    default:
+      return WriteScalar(array, i, json);
+  }
+}
+
+Status AddBatch(const arrow::RecordBatch& batch, const AddRow& add) {
+  // Offsets come from the file, and the accessors trust them.
+  ARROW_RETURN_NOT_OK(batch.ValidateFull());
+  ARROW_ASSIGN_OR_RAISE(const auto rows, batch.ToStructArray());
+  for (int64_t i = 0; i < rows->length(); ++i) {
+    std::string json;
+    ARROW_RETURN_NOT_OK(WriteStruct(*rows, i, json));
+    if (!add(std::move(json))) return Status::Cancelled();
+  }
+  return Status::OK();
+}
+
+Status AddBatches(arrow::RecordBatchReader& reader, const AddRow& add) {
+  while (true) {
+    ARROW_ASSIGN_OR_RAISE(const auto batch, reader.Next());
+    if (batch == nullptr) return Status::OK();
+    ARROW_RETURN_NOT_OK(AddBatch(*batch, add));
+  }
+}
+
+Status ReadParquet(const std::string& path, const AddRow& add) {
+  parquet::ReaderProperties pages;
+  pages.enable_buffered_stream();
+  pages.set_page_checksum_verification(true);
+  parquet::ArrowReaderProperties columns;
+  columns.set_batch_size(kBatchRows);
+  columns.set_pre_buffer(false);
+  columns.set_arrow_extensions_enabled(true);
+  parquet::arrow::FileReaderBuilder builder;
+  ARROW_RETURN_NOT_OK(builder.OpenFile(path, /*memory_map=*/false, pages));
+  ARROW_ASSIGN_OR_RAISE(const auto file, builder.properties(columns)->Build());
+  ARROW_ASSIGN_OR_RAISE(const auto reader, file->GetRecordBatchReader());
+  return AddBatches(*reader, add);
+}
+
+// `datasets` writes Arrow's stream format, and Feather is its file format.
+Status ReadIpc(const std::string& path, const AddRow& add) {
+  constexpr std::string_view kFileMagic = "ARROW1";
+  ARROW_ASSIGN_OR_RAISE(const auto file, arrow::io::ReadableFile::Open(path));
+  ARROW_ASSIGN_OR_RAISE(const auto start, file->Read(kFileMagic.size()));
+  ARROW_RETURN_NOT_OK(file->Seek(0));
+  auto options = arrow::ipc::IpcReadOptions::Defaults();
+  options.use_threads = false;
+  if (start->ToString() != kFileMagic) {
+    ARROW_ASSIGN_OR_RAISE(
+        const auto stream,
+        arrow::ipc::RecordBatchStreamReader::Open(file, options));
+    return AddBatches(*stream, add);
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto reader,
+                        arrow::ipc::RecordBatchFileReader::Open(file, options));
+  for (int i = 0; i < reader->num_record_batches(); ++i) {
+    ARROW_ASSIGN_OR_RAISE(const auto batch, reader->ReadRecordBatch(i));
+    ARROW_RETURN_NOT_OK(AddBatch(*batch, add));
+  }
+  return Status::OK();
+}
+
+}  // namespace
+
+void TemperReadArrow(const std::string& path, bool parquet, const AddRow& add,
+                     std::string& error) {
+  try {
+    arrow::util::InitializeUTF8();
+    const Status status = parquet ? ReadParquet(path, add) : ReadIpc(path, add);
+    if (!status.ok() && !status.IsCancelled()) error = status.message();
+  } catch (const std::exception& exception) {
+    error = exception.what();
+  }
+}
+
+}  // namespace temper::data

@@ -1,0 +1,238 @@
+// Tables as spreadsheets and data frames save them (RFC 4180, any separator).
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "base/text.h"
+#include "data/files/readers.h"
+#include "io/json.h"
+#include "io/text_file.h"
+#include "nlohmann/json.hpp"
+
+namespace temper::data {
+namespace {
+
+// The header is looked for in this many first lines.
+constexpr size_t kHeaderLines = 32;
+
+// No line holds it, so a table of one column needs no quotes around commas.
+constexpr char kNoSeparator = '\n';
+
+using Cells = std::vector<std::string>;
+
+bool IsBlank(std::string_view text) {
+  return absl::StripAsciiWhitespace(text).empty();
+}
+
+// Cuts one row into cells. A quoted cell may go on over several lines.
+class RowSplitter {
+ public:
+  explicit RowSplitter(char separator) : separator_(separator) {}
+
+  // Returns false if a closing quote is followed by more text.
+  bool AddLine(std::string_view line) {
+    bytes_ += std::ssize(line) + 1;
+    if (in_quotes_) cells_.back() += '\n';
+    while (true) {
+      if (!TakeCell(line)) return false;
+      if (line.empty()) return true;
+      line.remove_prefix(1);
+    }
+  }
+
+  bool in_quotes() const { return in_quotes_; }
+  int64_t bytes() const { return bytes_; }
+  Cells& cells() { return cells_; }
+
+ private:
+  // Leaves `line` empty or at a separator.
+  bool TakeCell(std::string_view& line) {
+    if (in_quotes_) return TakeQuoted(line);
+    cells_.emplace_back();
+    const size_t start = line.find_first_not_of(' ');
+    if (start != std::string_view::npos && line[start] == '"') {
+      std::string_view rest = line.substr(start + 1);
+      if (TakeQuoted(rest)) {
+        line = rest;
+        return true;
+      }
+      // Many TSV files know no quoting: "Hello," she said.
+      if (separator_ != '\t') return false;
+    }
+    cells_.back() = line.substr(0, line.find(separator_));
+    line.remove_prefix(cells_.back().size());
+    return true;
+  }
+
+  bool TakeQuoted(std::string_view& line) {
+    size_t close = line.find('"');
+    while (close < line.size() && line.substr(close).starts_with("\"\"")) {
+      close = line.find('"', close + 2);
+    }
+    cells_.back() +=
+        absl::StrReplaceAll(line.substr(0, close), {{"\"\"", "\""}});
+    in_quotes_ = close == std::string_view::npos;
+    line.remove_prefix(in_quotes_ ? line.size() : close + 1);
+    while (line.starts_with(' ')) line.remove_prefix(1);
+    return line.empty() || line.front() == separator_;
+  }
+
+  char separator_;
+  Cells cells_;
+  bool in_quotes_ = false;
+  int64_t bytes_ = 0;
+};
+
+struct Header {
+  size_t index = 0;
+  char separator = kNoSeparator;
+  Cells names;
+};
+
+// The header is the first line that names a known column, or else the first.
+std::optional<Header> FindHeader(const std::vector<std::string>& lines,
+                                 char usual_separator, const RecordSink& sink) {
+  std::optional<Header> best;
+  int64_t most_known = -1;
+  for (size_t index = 0; index < lines.size(); ++index) {
+    if (IsBlank(lines[index])) continue;
+    for (const char separator : {usual_separator, ',', ';', '\t', '|'}) {
+      RowSplitter row(separator);
+      if (!row.AddLine(lines[index]) || row.in_quotes()) continue;
+      Cells& names = row.cells();
+      for (std::string& name : names) absl::StripAsciiWhitespace(&name);
+      const int64_t known = std::ranges::count_if(names, sink.is_known_column);
+      const bool wider = best.has_value() && best->index == index &&
+                         names.size() > best->names.size();
+      if (known > most_known || (known == most_known && wider)) {
+        most_known = known;
+        best = {index, names.size() > 1 ? separator : kNoSeparator, names};
+      }
+    }
+    if (most_known > 0) break;
+  }
+  return best;
+}
+
+class Table {
+ public:
+  Table(std::string path, Header header, const RecordSink& sink)
+      : path_(std::move(path)),
+        header_(std::move(header)),
+        sink_(sink),
+        row_(header_.separator) {}
+
+  absl::Status AddLine(std::string_view line) {
+    if (!row_.in_quotes()) first_line_ = line_ + 1;
+    const auto index = static_cast<size_t>(line_++);
+    if (index == header_.index) return CheckNames();
+    if (index < header_.index) {
+      if (line.find_first_not_of(" ,;\t|") != std::string_view::npos) {
+        sink_.skipped("title lines skipped", line_);
+      }
+      return absl::OkStatus();
+    }
+    if (!row_.AddLine(line)) {
+      return Problem(absl::StrFormat(
+          "text follows the closing quote of cell %d. Write a quote inside a "
+          "quoted cell twice: \"\".",
+          row_.cells().size()));
+    }
+    if (row_.bytes() > kMaxRecordBytes) {
+      return Problem(absl::StrCat("the row is longer than ",
+                                  HumanBytes(kMaxRecordBytes),
+                                  ". Is a quote never closed?"));
+    }
+    if (row_.in_quotes()) return absl::OkStatus();
+    return AddRow(std::exchange(row_, RowSplitter(header_.separator)).cells());
+  }
+
+  absl::Status Finish() const {
+    if (!row_.in_quotes()) return absl::OkStatus();
+    return Problem("a quote is never closed. Was the file cut short?");
+  }
+
+ private:
+  absl::Status Problem(std::string_view problem) const {
+    return Refuse("%s:%d: %s", path_, first_line_, problem);
+  }
+
+  absl::Status CheckNames() const {
+    std::set<std::string_view> seen;
+    for (const std::string& name : header_.names) {
+      if (!name.empty() && !seen.insert(name).second) {
+        return Problem(absl::StrCat("two columns are named '", name, "'."));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddRow(const Cells& cells) const {
+    const Cells& names = header_.names;
+    if (std::ranges::all_of(cells, IsBlank)) return absl::OkStatus();
+    if (names.size() > 1 && cells == names) {
+      sink_.skipped("repeated headers skipped", first_line_);
+      return absl::OkStatus();
+    }
+    const auto shared = std::min(std::ssize(cells), std::ssize(names));
+    if (!std::all_of(cells.begin() + shared, cells.end(), IsBlank) ||
+        !std::all_of(names.begin() + shared, names.end(), IsBlank)) {
+      return Problem(absl::StrFormat(
+          "the row has %d cells, but the header on line %d has %d. Put a cell "
+          "that holds the separator or a line break in double quotes.",
+          cells.size(), header_.index + 1, names.size()));
+    }
+    std::string json = "{";
+    for (int64_t i = 0; i < shared; ++i) {
+      const std::string name =
+          names[i].empty() ? absl::StrCat("column ", i + 1) : names[i];
+      absl::StrAppend(&json, i > 0 ? "," : "", io::DumpJson(name), ":",
+                      io::DumpJson(cells[i]));
+    }
+    return sink_.add({.line = first_line_, .json = json + "}", .cells = true});
+  }
+
+  std::string path_;
+  Header header_;
+  const RecordSink& sink_;
+  RowSplitter row_;
+  int64_t line_ = 0;
+  // Where `row_` began.
+  int64_t first_line_ = 0;
+};
+
+}  // namespace
+
+absl::Status ReadCsvRecords(const std::filesystem::path& path,
+                            char usual_separator, const RecordSink& sink) {
+  ABSL_ASSIGN_OR_RETURN(io::LineReader reader, io::LineReader::Open(path));
+  std::vector<std::string> first_lines;
+  std::string line;
+  while (first_lines.size() < kHeaderLines && reader.Next(line)) {
+    first_lines.push_back(line);
+  }
+  ABSL_RETURN_IF_ERROR(reader.status());
+  std::optional<Header> header = FindHeader(first_lines, usual_separator, sink);
+  if (!header.has_value()) {
+    return Refuse("%s: no header that names the columns in the first %d lines.",
+                  path.string(), kHeaderLines);
+  }
+  Table table(path.string(), *std::move(header), sink);
+  for (const std::string& first : first_lines) {
+    ABSL_RETURN_IF_ERROR(table.AddLine(first));
+  }
+  while (reader.Next(line)) ABSL_RETURN_IF_ERROR(table.AddLine(line));
+  ABSL_RETURN_IF_ERROR(reader.status());
+  return table.Finish();
+}
+
+}  // namespace temper::data

@@ -1,0 +1,251 @@
+#include "data/files/find.h"
+
+#include <glob.h>
+
+#include <algorithm>
+#include <set>
+#include <system_error>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/types/span.h"
+#include "base/text.h"
+#include "data/files/records.h"
+#include "io/file.h"
+
+namespace temper::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Also what ends a loop of links.
+constexpr int kMaxFolderDepth = 16;
+
+using Words = absl::Span<const std::string_view>;
+
+constexpr std::string_view kTrainWords[] = {"train", "training"};
+constexpr std::string_view kValidationWords[] = {"validation", "valid", "val",
+                                                 "dev", "eval"};
+constexpr std::string_view kTestWords[] = {"test", "testing"};
+
+// Whether `path` has one of `words` with no letter on either side.
+bool HasWord(const fs::path& path, Words words) {
+  const std::string text =
+      absl::StrCat("/", absl::AsciiStrToLower(path.string()), "/");
+  for (const std::string_view word : words) {
+    for (size_t at = text.find(word, 1); at < text.size() - word.size();
+         at = text.find(word, at + 1)) {
+      if (!absl::ascii_isalpha(text[at - 1]) &&
+          !absl::ascii_isalpha(text[at + word.size()])) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// What `datasets` keeps beside the rows.
+bool IsMetadata(const fs::path& path) {
+  const fs::path name = path.filename();
+  return name == "dataset_info.json" || name == "dataset_infos.json" ||
+         name == "dataset_dict.json" || name == "state.json" ||
+         (name.extension() == ".arrow" && name.string().starts_with("cache-"));
+}
+
+// Keeps the files for which `wanted` holds, unless there are none.
+bool Prefer(FoundFiles& found,
+            absl::FunctionRef<bool(const fs::path&)> wanted) {
+  const auto rest = std::ranges::stable_partition(found.files, wanted);
+  if (rest.begin() == found.files.begin()) return false;
+  found.left_out.insert(found.left_out.end(), rest.begin(), rest.end());
+  found.files.erase(rest.begin(), rest.end());
+  return true;
+}
+
+absl::Status ChooseSplit(const fs::path& folder, const Split& split,
+                         FoundFiles& found) {
+  const auto has = [&](const fs::path& file, Words words) {
+    return HasWord(file.lexically_relative(folder), words);
+  };
+  const auto prefer = [&](Words words) {
+    return Prefer(found, [&](const fs::path& f) { return has(f, words); });
+  };
+  const std::string name = absl::AsciiStrToLower(split.name);
+  if (!name.empty() && name != "train") {
+    if (prefer({name})) return absl::OkStatus();
+    return Refuse("%s: no file is named for the split '%s'. The first is %s.",
+                  folder.string(), split.name, found.files[0].string());
+  }
+  if (name.empty() && split.purpose == Purpose::kEvaluation) {
+    if (!prefer(kValidationWords)) prefer(kTestWords);
+    return absl::OkStatus();
+  }
+  Prefer(found, [&](const fs::path& file) {
+    return has(file, kTrainWords) ||
+           !(has(file, kValidationWords) || has(file, kTestWords));
+  });
+  return absl::OkStatus();
+}
+
+absl::Status ListFiles(const fs::path& folder, int depth,
+                       std::vector<fs::path>& files) {
+  if (depth > kMaxFolderDepth) {
+    return Refuse(
+        "%s: folders nest more than %d deep. Is there a loop of links?",
+        folder.string(), kMaxFolderDepth);
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto entries, io::ListFolder(folder));
+  for (const fs::path& entry : entries) {
+    if (entry.filename().string().starts_with('.')) continue;
+    if (io::IsFolder(entry)) {
+      ABSL_RETURN_IF_ERROR(ListFiles(entry, depth + 1, files));
+    } else {
+      files.push_back(entry);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<FoundFiles> FindInFolder(const fs::path& folder,
+                                        const Split& split) {
+  FoundFiles found;
+  ABSL_RETURN_IF_ERROR(ListFiles(folder, 0, found.files));
+  if (!Prefer(found, [](const fs::path& file) {
+        return FormatOf(file).has_value() && !IsMetadata(file);
+      })) {
+    return Refuse(
+        "%s: the folder has no .jsonl, .json, .csv, .tsv, .txt, .parquet or "
+        ".arrow file of rows.",
+        folder.string());
+  }
+  // Beside other formats, a .txt file is a licence or a note.
+  Prefer(found, [](const fs::path& file) {
+    return FormatOf(file) != FileFormat::kText;
+  });
+  ABSL_RETURN_IF_ERROR(ChooseSplit(folder, split, found));
+  return found;
+}
+
+std::vector<fs::path> Glob(const std::string& pattern) {
+  glob_t matches{};
+  glob(pattern.c_str(), GLOB_NOSORT | GLOB_BRACE | GLOB_TILDE, nullptr,
+       &matches);
+  std::vector<fs::path> paths(matches.gl_pathv,
+                              matches.gl_pathv + matches.gl_pathc);
+  globfree(&matches);
+  // Not glob's own order, which depends on the locale.
+  std::ranges::sort(paths);
+  return paths;
+}
+
+absl::Status NothingAt(const fs::path& path) {
+  std::vector<std::string> neighbours;
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  if (const auto entries = io::ListFolder(folder); entries.ok()) {
+    for (const fs::path& entry : *entries) {
+      neighbours.push_back(entry.filename());
+    }
+  }
+  return absl::NotFoundError(
+      absl::StrCat(path.string(), ": no such file or folder.",
+                   DidYouMean(path.filename().string(), neighbours)));
+}
+
+// From the most to the least exact way of naming a split's files.
+std::vector<std::string> HubGlobs(const std::string& subset,
+                                  const Split& split) {
+  std::vector<std::string_view> words = {split.name};
+  if (split.name.empty() && split.purpose == Purpose::kEvaluation) {
+    words.assign(std::begin(kValidationWords), std::end(kValidationWords));
+    words.emplace_back("test");
+  } else if (split.name.empty()) {
+    words = {"train"};
+  }
+  std::vector<std::string> stems;
+  for (const std::string_view word : words) {
+    for (const char* after : {"-[0-9]*", "", "[-_./0-9]*"}) {
+      for (const char* before : {"", "data/", "*[-_./]"}) {
+        stems.push_back(absl::StrCat(before, word, after));
+      }
+    }
+  }
+  // Files that are named for no split are for training.
+  if (words[0] == "train") stems.emplace_back("*");
+  std::vector<std::string> globs;
+  for (const std::string& stem : stems) {
+    for (const char* extension :
+         {".parquet", ".arrow", ".jsonl", ".jsonl.gz", ".jsonl.zst", ".json",
+          ".json.gz", ".csv", ".csv.gz", ".tsv", ".txt"}) {
+      globs.push_back(
+          absl::StrCat(subset, subset.empty() ? "" : "/", stem, extension));
+    }
+  }
+  return globs;
+}
+
+// Returns "en/train" for "en/train-00000-of-00002.parquet", and the folder for
+// a file that is not named as a shard.
+std::string PartOf(const fs::path& file) {
+  const std::string name = file.filename();
+  const size_t of = name.find("-of-");
+  const size_t shard = of == 0 || of == std::string::npos
+                           ? std::string::npos
+                           : name.rfind('-', of - 1);
+  return file.parent_path() /
+         (shard == std::string::npos ? "*" : name.substr(0, shard));
+}
+
+}  // namespace
+
+absl::StatusOr<FoundFiles> FindLocalFiles(const std::string& pattern,
+                                          const Split& split) {
+  std::error_code error;
+  const std::vector<fs::path> paths = fs::exists(pattern, error)
+                                          ? std::vector<fs::path>{pattern}
+                                          : Glob(pattern);
+  if (paths.empty()) return NothingAt(pattern);
+  FoundFiles all;
+  for (const fs::path& path : paths) {
+    if (!io::IsFolder(path)) {
+      if (!split.name.empty() && split.name != "train") {
+        return Refuse("%s is a file, so it has no split '%s'. Remove `split`.",
+                      path.string(), split.name);
+      }
+      all.files.push_back(path);
+      continue;
+    }
+    ABSL_ASSIGN_OR_RETURN(const FoundFiles found, FindInFolder(path, split));
+    std::ranges::copy(found.files, std::back_inserter(all.files));
+    std::ranges::copy(found.left_out, std::back_inserter(all.left_out));
+  }
+  return all;
+}
+
+absl::StatusOr<FoundFiles> FindHubFiles(const HubDataset& dataset,
+                                        const Split& split,
+                                        const io::HubSettings& settings) {
+  ABSL_ASSIGN_OR_RETURN(
+      const io::DatasetFiles fetched,
+      io::FetchDataset(dataset.name, dataset.revision,
+                       HubGlobs(dataset.subset, split), settings));
+  const fs::path& folder = fetched.snapshot.folder;
+  FoundFiles found{.files = fetched.files};
+  Prefer(found, [](const fs::path& file) { return !IsMetadata(file); });
+  ABSL_RETURN_IF_ERROR(ChooseSplit(folder, split, found));
+  std::set<std::string> parts;
+  for (const fs::path& file : found.files) {
+    parts.insert(PartOf(file.lexically_relative(folder)));
+  }
+  if (parts.size() > 1) {
+    return Refuse(
+        "%s has several parts: %s. Choose one with `subset` (the folder) and "
+        "`split` in a dataset YAML.",
+        dataset.name, absl::StrJoin(parts, ", "));
+  }
+  return found;
+}
+
+}  // namespace temper::data

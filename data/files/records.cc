@@ -1,0 +1,120 @@
+#include "data/files/records.h"
+
+#include <dlfcn.h>
+
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "data/files/arrow_module.h"
+#include "data/files/readers.h"
+#include "io/file.h"
+#include "io/json.h"
+#include "io/text_file.h"
+#include "nlohmann/json.hpp"
+
+namespace temper::data {
+namespace {
+
+absl::Status ReadTextRecords(const std::filesystem::path& path,
+                             const RecordSink& sink) {
+  ABSL_ASSIGN_OR_RETURN(io::LineReader reader, io::LineReader::Open(path));
+  bool first = true;
+  for (std::string line; reader.Next(line);) {
+    if (absl::StripAsciiWhitespace(line).empty()) continue;
+    if (std::exchange(first, false) && line.starts_with("{\"") &&
+        io::ParseJson(line, "").ok()) {
+      return Refuse(
+          "%s: this line is JSON, but every line of a text file is trained on "
+          "as it stands. Rename the file to end in .jsonl.",
+          reader.Where());
+    }
+    ABSL_RETURN_IF_ERROR(sink.add(
+        {.line = reader.line_number(),
+         .json = absl::StrCat("{\"text\":", io::DumpJson(line), "}")}));
+  }
+  return reader.status();
+}
+
+// Never closed: Arrow keeps threads and caches.
+void* OpenArrowModule() {
+  std::error_code error;
+  const std::string built = absl::StrCat(
+      std::filesystem::read_symlink("/proc/self/exe", error).string(),
+      ".runfiles/temper/data/files/", kArrowModuleFile);
+  return dlopen(io::IsFile(built) ? built.c_str() : kArrowModuleFile,
+                RTLD_LAZY | RTLD_LOCAL);
+}
+
+absl::Status ReadArrowRecords(const std::filesystem::path& path,
+                              FileFormat format, const RecordSink& sink) {
+  void* module = OpenArrowModule();
+  void* entry = module == nullptr ? nullptr : dlsym(module, kArrowModuleEntry);
+  if (entry == nullptr) {
+    return absl::InternalError(absl::StrFormat(
+        "%s: cannot load the reader of Parquet and Arrow files: %s. Run the "
+        "program from where it was built or installed.",
+        path.string(), dlerror()));
+  }
+  absl::Status status;
+  int64_t rows = 0;
+  const auto add = [&](std::string json) {
+    ++rows;
+    status = std::cmp_greater(json.size(), kMaxRecordBytes)
+                 ? Refuse("%s:%d: the row is longer than %s.", path.string(),
+                          rows, HumanBytes(kMaxRecordBytes))
+                 : sink.add({.line = rows, .json = std::move(json)});
+    return status.ok();
+  };
+  std::string error;
+  const bool parquet = format == FileFormat::kParquet;
+  reinterpret_cast<decltype(&TemperReadArrow)>(entry)(path.string(), parquet,
+                                                      add, error);
+  if (error.empty()) return status;
+  return Refuse("%s: cannot be read as %s: %s", path.string(),
+                parquet ? "Parquet" : "Arrow", error);
+}
+
+}  // namespace
+
+std::optional<FileFormat> FormatOf(const std::filesystem::path& path) {
+  constexpr std::pair<std::string_view, FileFormat> kExtensions[] = {
+      {".json", FileFormat::kJson},       {".jsonl", FileFormat::kJson},
+      {".ndjson", FileFormat::kJson},     {".csv", FileFormat::kCsv},
+      {".tsv", FileFormat::kTsv},         {".txt", FileFormat::kText},
+      {".parquet", FileFormat::kParquet}, {".arrow", FileFormat::kArrow},
+      {".feather", FileFormat::kArrow},
+  };
+  std::filesystem::path name = absl::AsciiStrToLower(path.filename().string());
+  if (name.extension() == ".gz" || name.extension() == ".zst" ||
+      name.extension() == ".zstd") {
+    name = name.stem();
+  }
+  for (const auto& [extension, format] : kExtensions) {
+    if (name.extension() == extension) return format;
+  }
+  return std::nullopt;
+}
+
+absl::Status ReadRecords(const std::filesystem::path& path,
+                         const RecordSink& sink) {
+  const FileFormat format = FormatOf(path).value_or(FileFormat::kJson);
+  switch (format) {
+    case FileFormat::kJson:
+      return ReadJsonRecords(path, sink);
+    case FileFormat::kCsv:
+      return ReadCsvRecords(path, ',', sink);
+    case FileFormat::kTsv:
+      return ReadCsvRecords(path, '\t', sink);
+    case FileFormat::kText:
+      return ReadTextRecords(path, sink);
+    case FileFormat::kParquet:
+    case FileFormat::kArrow:
+      break;
+  }
+  return ReadArrowRecords(path, format, sink);
+}
+
+}  // namespace temper::data

@@ -1,0 +1,49 @@
+// Reads the rows of a data file of any format and size, one at a time. Text
+// formats may be compressed, and encoded as io/text_file.h allows.
+
+#ifndef TEMPER_DATA_FILES_RECORDS_H_
+#define TEMPER_DATA_FILES_RECORDS_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+
+namespace temper::data {
+
+inline constexpr int64_t kMaxRecordBytes = int64_t{64} << 20;
+
+enum class FileFormat : uint8_t { kJson, kCsv, kTsv, kText, kParquet, kArrow };
+
+// Goes by the extension before any .gz or .zst, in either letter case.
+std::optional<FileFormat> FormatOf(const std::filesystem::path& path);
+
+struct Record {
+  // Its first line, or its row in a file that has no lines. From 1.
+  int64_t line = 0;
+  // The row as JSON, not yet checked: parsing is left to the caller's threads.
+  std::string json;
+  // Whether its values are cells, which hold even a list as text.
+  bool cells = false;
+};
+
+struct RecordSink {
+  // An error ends the reading, and is returned as it is.
+  std::function<absl::Status(Record)> add;
+  // Tells a table's header from the title lines above it.
+  std::function<bool(std::string_view name)> is_known_column;
+  // Hears of each line that is neither blank, nor a row, nor the header.
+  std::function<void(const std::string& what, int64_t line)> skipped;
+};
+
+// A file with an unknown extension is read as JSON.
+absl::Status ReadRecords(const std::filesystem::path& path,
+                         const RecordSink& sink);
+
+}  // namespace temper::data
+
+#endif  // TEMPER_DATA_FILES_RECORDS_H_

@@ -1,0 +1,368 @@
+#include "data/load.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/testing.h"
+#include "data/print_batches.h"
+#include "data/schedule.h"
+#include "io/fake_hub.h"
+#include "io/json.h"
+#include "nlohmann/json.hpp"
+#include "registry/fields.h"
+#include "tokenizer/chat/chat_encoder.h"
+#include "tokenizer/tokenizer.h"
+
+namespace temper::data {
+namespace {
+
+namespace fs = std::filesystem;
+using io::Json;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Numbers = std::vector<int64_t>;
+
+constexpr char kModel[] = "tokenizer/testdata/tiny";
+
+std::string Exchange(std::string_view prompt, std::string_view completion) {
+  return Json{{"prompt", prompt}, {"completion", completion}}.dump() + "\n";
+}
+
+std::string NumberedRows(int count) {
+  std::string text;
+  for (int i = 1; i <= count; ++i) text += Exchange(absl::StrCat(i), "a");
+  return text;
+}
+
+Numbers Lines(const Dataset& dataset) {
+  Numbers lines;
+  for (int64_t row = 0; row < dataset.rows(); ++row) {
+    lines.push_back(dataset.origin(row).line);
+  }
+  return lines;
+}
+
+class LoadTest : public testing::Test {
+ protected:
+  LoadTest() {
+    fs::current_path(ScratchDir());
+    options_.hub.offline = true;
+    options_.hub.cache = "cache";
+  }
+  ~LoadTest() override { fs::current_path(runfiles_); }
+
+  static void Write(const char* name, std::string_view text) {
+    WriteTestFile(fs::current_path() / name, text);
+  }
+
+  static absl::StatusOr<DataConfig> Config(std::string_view yaml) {
+    return registry::Parse<DataConfig>(
+        Must(registry::ParseYaml(yaml, "c.yaml")));
+  }
+
+  absl::StatusOr<LoadedData> Load(std::string_view yaml) const {
+    ABSL_ASSIGN_OR_RETURN(const DataConfig config, Config(yaml));
+    return LoadForTraining(config, encoder_, options_);
+  }
+
+  absl::StatusOr<LoadedData> LoadRows(std::string_view rows,
+                                      std::string_view keys = "") const {
+    Write("rows.jsonl", rows);
+    return Load(absl::StrCat("train_dataset: rows.jsonl\n", keys));
+  }
+
+  std::string Print(const Dataset& dataset, const PrintOptions& options,
+                    const ScheduleConfig& config = {.num_train_epochs = 1,
+                                                    .shuffle = false}) const {
+    std::ostringstream out;
+    CHECK_OK(PrintBatches(Must(Schedule::Create(dataset, config, 2048, 0)),
+                          tokenizer_, options, out));
+    return out.str();
+  }
+
+  // The rows, with their targets in ⟦ ⟧ and shorter special tokens.
+  std::string Text(const Dataset& dataset) const {
+    std::string text;
+    for (const std::string_view line : absl::StrSplit(
+             Print(dataset, {.format = PrintOptions::Format::kText}), '\n')) {
+      if (!line.starts_with("--- step")) text += line;
+    }
+    return absl::StrReplaceAll(text,
+                               {{"<|im_start|>", "^"}, {"<|im_end|>", "$"}});
+  }
+
+  void UseTemplate(const char* source) {
+    encoder_ = Must(tokenizer::ChatEncoder::Create(
+        tokenizer_, runfiles_ / kModel, {.custom_chat_template = source}));
+  }
+
+  const fs::path runfiles_ = fs::current_path();
+  const tokenizer::Tokenizer tokenizer_ =
+      Must(tokenizer::Tokenizer::Load(kModel));
+  tokenizer::ChatEncoder encoder_ =
+      Must(tokenizer::ChatEncoder::Create(tokenizer_, kModel, {}));
+  LoadOptions options_;
+};
+
+TEST_F(LoadTest, RepliesAndWholeTextsAreTargetsWithTheirEndToken) {
+  const LoadedData data =
+      Must(LoadRows(Exchange("q", "a") + R"({"text":"xyz"})"));
+  EXPECT_EQ(Text(data.dataset), "^userq$^assistant⟦a$⟧x⟦yz$⟧");
+}
+
+TEST_F(LoadTest, CountsWhatItCutsAndDrops) {
+  const std::string many(60, '#');
+  const LoadedData data = Must(LoadRows(
+      Exchange(many, "a") + Exchange("q", many) + Exchange("q", many) +
+          R"({"text":" "} {"messages":[{"role":"user","content":"q"}]})",
+      "cutoff_len: 40"));
+  EXPECT_THAT(Lines(data.dataset), ElementsAre(2, 3));
+  for (const char* line :
+       {"train_dataset: 2 rows, 80 tokens",
+        "median 40, p90 40, p99 40, longest 40",
+        "rows dropped, with no target within cutoff_len=40: 1 (rows.jsonl:1)",
+        "rows cut at cutoff_len=40: 2 (first: rows.jsonl:2)",
+        "rows dropped, with empty text: 1 (rows.jsonl:4)",
+        "rows dropped, with no assistant turn to learn: 1"}) {
+    EXPECT_THAT(data.summary, HasSubstr(line));
+  }
+}
+
+TEST_F(LoadTest, RefusesDataWithNoTarget) {
+  EXPECT_TRUE(
+      Refused(LoadRows(Exchange(std::string(40, '#'), "a"), "cutoff_len: 16"),
+              {"no row with a target", "cutoff_len=16", "rows.jsonl:1"}));
+  EXPECT_TRUE(Refused(LoadRows(""), {"files with no rows", "rows.jsonl"}));
+}
+
+TEST_F(LoadTest, EachRowKeepsItsOwnTools) {
+  UseTemplate("chatml-tools");
+  const auto row = [](const char* parameters) {
+    return absl::StrCat(R"({"prompt":"q","completion":"a","tools":[)",
+                        R"({"name":"f","parameters":)", parameters, "}]}\n");
+  };
+  const std::string first = row(R"({"city":1})");
+  const std::string second = row(R"({"y":1,"x":2})");
+  const std::string together = Text(Must(LoadRows(first + second)).dataset);
+  EXPECT_THAT(together, HasSubstr(R"({"y": 1, "x": 2})"));
+  EXPECT_EQ(together, Text(Must(LoadRows(first)).dataset) +
+                          Text(Must(LoadRows(second)).dataset));
+}
+
+TEST_F(LoadTest, ToolCallsAreTargetsAndTheirResultsAreNot) {
+  const std::string rows = Exchange("q", "a") + R"({"messages":[
+      {"role":"user","content":"q"},
+      {"role":"assistant","tool_calls":[{"name":"one"},{"name":"two"}]},
+      {"role":"tool","content":"R1"}, {"role":"tool","content":"R2"},
+      {"role":"assistant","content":"done"}]})";
+  EXPECT_TRUE(
+      Refused(LoadRows(rows), {"rows.jsonl:2", "custom_chat_template"}));
+  UseTemplate("chatml-tools");
+  EXPECT_THAT(Text(Must(LoadRows(rows)).dataset),
+              testing::ContainsRegex("⟦.*one.*two.*⟧.*R1.*R2.*⟦done\\$⟧$"));
+  UseTemplate(
+      "{% for m in messages %}{% if m.role == 'tool' %}"
+      "{{ raise_exception('No tools here') }}{% endif %}"
+      "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+      "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}");
+  EXPECT_TRUE(Refused(LoadRows(rows), {"rows.jsonl:2", "No tools here"}));
+}
+
+TEST_F(LoadTest, TheFingerprintFollowsContentAndNotNames) {
+  const auto fingerprint = [&](std::string_view rows) {
+    return Must(LoadRows(rows)).dataset.fingerprint();
+  };
+  const std::string first = fingerprint(Exchange("q", "a"));
+  Write("other.csv", "completion,prompt\na,q\n");
+  EXPECT_EQ(Must(Load("train_dataset: other.csv")).dataset.fingerprint(),
+            first);
+  EXPECT_NE(fingerprint(Exchange("q", "b")), first);
+  UseTemplate(
+      "{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content "
+      "}}<|im_end|>"
+      "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant:{% "
+      "endif %}");
+  EXPECT_NE(fingerprint(Exchange("q", "a")), first);
+}
+
+TEST_F(LoadTest, ThreadsChangeNeitherTheRowsNorTheFirstError) {
+  const std::string rows = NumberedRows(2000);
+  const LoadedData alone = Must(LoadRows(rows));
+  options_.threads = 3;
+  const LoadedData shared = Must(LoadRows(rows));
+  EXPECT_EQ(shared.dataset.fingerprint(), alone.dataset.fingerprint());
+  EXPECT_EQ(Lines(shared.dataset), Lines(alone.dataset));
+  EXPECT_EQ(shared.summary, alone.summary);
+  EXPECT_TRUE(
+      Refused(LoadRows(rows + "{}\n" + rows + "{}\n7"), {"rows.jsonl:2001:"}));
+}
+
+TEST_F(LoadTest, NamesTheRowWhereAFileIsOneLine) {
+  EXPECT_TRUE(Refused(LoadRows(R"([{"text":"a"},{"text":"b"},{"text":[]}])"),
+                      {"rows.jsonl:1", "row 3 of the file"}));
+}
+
+TEST_F(LoadTest, APairIsDroppedIfEitherSideLosesItsTargets) {
+  options_.kind = RowKind::kPairs;
+  const auto side = [](const std::string& request) {
+    return Json::array({{{"role", "user"}, {"content", request}},
+                        {{"role", "assistant"}, {"content", "a"}}});
+  };
+  const Json lopsided = {{"chosen", side("q")},
+                         {"rejected", side(std::string(60, '#'))}};
+  const LoadedData data = Must(LoadRows(
+      lopsided.dump() + R"({"prompt":"q","chosen":"a","rejected":"b"})",
+      "cutoff_len: 40"));
+  EXPECT_EQ(Text(data.dataset), "^userq$^assistant⟦a$⟧^userq$^assistant⟦b$⟧");
+  EXPECT_THAT(data.summary, HasSubstr("1 pair,"));
+  EXPECT_THAT(data.summary, HasSubstr("no target within cutoff_len=40: 1"));
+  EXPECT_THAT(Print(data.dataset, {}), HasSubstr(R"("id":"2:rejected")"));
+}
+
+TEST_F(LoadTest, RefusesRowsOfTheOtherKind) {
+  const std::string pair = R"({"prompt":"q","chosen":"a","rejected":"b"})";
+  EXPECT_TRUE(Refused(LoadRows(pair), {"rows.jsonl:1", "trainer dpo"}));
+  options_.kind = RowKind::kAsFirstRow;
+  EXPECT_TRUE(Refused(LoadRows(pair + "\n" + Exchange("q", "a")),
+                      {"rows.jsonl:2", "not a pair"}));
+}
+
+TEST_F(LoadTest, SizeAndWeightRepeatNoRowBeforeAllWereUsed) {
+  Write("rows.jsonl", NumberedRows(10));
+  const struct {
+    const char* keys;
+    int64_t rows;
+  } kCases[] = {{"weight: 1.0", 10}, {"size: 4", 4},
+                {"weight: 0.35", 3}, {"size: 25", 25},
+                {"weight: 2", 20},   {"size: 4, weight: 3", 12}};
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.keys);
+    Write("mix.yaml", absl::StrCat("a: {path: rows.jsonl, ", c.keys, "}"));
+    const Dataset dataset = Must(Load("train_dataset: mix.yaml")).dataset;
+    ASSERT_EQ(dataset.rows(), c.rows);
+    std::set<int64_t> seen;
+    for (const int64_t row : dataset.ShuffledRows(RandomKey(1))) {
+      EXPECT_TRUE(seen.insert(dataset.origin(row).line).second);
+      if (seen.size() == 10) seen.clear();
+    }
+  }
+}
+
+TEST_F(LoadTest, JoinsListsAndYamlEntriesInOrder) {
+  Write("sets/a.csv", "q,a\n1,2\n");
+  Write("sets/mix.yaml",
+        "a: {path: a.csv, columns: {prompt: q, completion: a}}");
+  Write("b.txt", "xy");
+  EXPECT_EQ(Text(Must(Load("train_dataset: [b.txt, sets/mix.yaml]")).dataset),
+            "x⟦y$⟧^user1$^assistant⟦2$⟧");
+}
+
+TEST_F(LoadTest, RefusesBadSourcesByName) {
+  Write("rows.jsonl", Exchange("q", "a"));
+  const struct {
+    const char* entry;
+    const char* cause;
+  } kCases[] = {
+      {"{path: row.jsonl}", "Did you mean 'rows.jsonl'"},
+      {"{path: no/such}", "no/such is no file or folder here"},
+      {"{path: rows.jsonl, wieght: 2}", "wieght"},
+      {"{path: rows.jsonl, streaming: true}", "streaming"},
+      {"{path: rows.jsonl, converter: alpacca}", "'alpaca'"},
+      {"{path: rows.jsonl, size: 0}", "leave no row"},
+      {"{path: rows.jsonl, weight: 1e12}", "more than"},
+      {"{path: rows.jsonl, columns: {system: sys}}", "'sys'"},
+  };
+  for (const auto& c : kCases) {
+    Write("mix.yaml", absl::StrCat("a: ", c.entry));
+    EXPECT_TRUE(Refused(Load("train_dataset: mix.yaml"), {c.cause}));
+  }
+  EXPECT_TRUE(Refused(Load("{}"), {"train_dataset is not set"}));
+}
+
+TEST_F(LoadTest, EvalSizeHoldsOutASeededShareWithItsCopies) {
+  const LoadedData data = Must(LoadRows(NumberedRows(20), "eval_size: 0.25"));
+  const Numbers held = Lines(data.eval.value());
+  std::set<int64_t> all(held.begin(), held.end());
+  for (const int64_t line : Lines(data.dataset)) all.insert(line);
+  EXPECT_EQ(held.size(), 5);
+  EXPECT_EQ(data.dataset.rows(), 15);
+  EXPECT_EQ(all.size(), 20);
+
+  const DataConfig by_count =
+      Must(Config("{train_dataset: rows.jsonl, eval_size: 5}"));
+  EXPECT_EQ(
+      Lines(Must(LoadForEvaluation(by_count, encoder_, options_)).dataset),
+      held);
+
+  const Numbers twice =
+      Lines(Must(LoadRows(NumberedRows(20) + NumberedRows(20), "eval_size: 9"))
+                .eval.value());
+  ASSERT_EQ(twice.size(), 10);
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(twice[i] + 20, twice[i + 5]);
+
+  options_.seed = 1;
+  EXPECT_NE(
+      Lines(Must(LoadRows(NumberedRows(20), "eval_size: 5")).eval.value()),
+      held);
+  EXPECT_TRUE(
+      Refused(LoadRows(NumberedRows(3), "eval_size: 3"), {"none of the 3"}));
+  EXPECT_TRUE(Refused(Config("eval_size: 1.5"), {"eval_size"}));
+  EXPECT_TRUE(Refused(Config("{eval_size: 2, eval_dataset: a}"), {"both"}));
+}
+
+TEST_F(LoadTest, LoadsAHubDataSetByNameAndThenFromTheCache) {
+  io::FakeHub hub;
+  hub.Publish("datasets/acme/chats", {{"train.jsonl", NumberedRows(3)},
+                                      {"test.jsonl", NumberedRows(2)}});
+  options_.hub = hub.settings();
+  EXPECT_TRUE(Refused(Load("train_dataset: acme/other"), {"acme/other"}));
+  for (int run = 0; run < 2; ++run) {
+    const LoadedData data =
+        Must(Load("{train_dataset: acme/chats, eval_dataset: acme/chats}"));
+    EXPECT_EQ(data.dataset.rows(), 3);
+    EXPECT_EQ(data.eval.value().rows(), 2);
+    if (run == 0) hub.Stop();
+  }
+}
+
+TEST_F(LoadTest, PrintsLabelsAlignedWithIds) {
+  const Json line =
+      Json::parse(Print(Must(LoadRows(R"({"text":"xy"})")).dataset, {}));
+  const int32_t x = tokenizer_.TokenToId("x").value();
+  const int32_t y = tokenizer_.TokenToId("y").value();
+  const int32_t end = tokenizer_.eos_id().value();
+  EXPECT_EQ(line["step"], 1);
+  EXPECT_EQ(line["rows"][0]["input_ids"], Json({x, y, end}));
+  EXPECT_EQ(line["rows"][0]["labels"], Json({kNoTarget, y, end}));
+}
+
+TEST_F(LoadTest, RanksShareOutEachEpoch) {
+  const Dataset dataset = Must(LoadRows(NumberedRows(12))).dataset;
+  std::multiset<std::string> ids[2];
+  for (int rank = 0; rank < 3; ++rank) {
+    std::istringstream lines(
+        Print(dataset, {.rank = rank, .world_size = 3},
+              {.global_batch_size = 3, .num_train_epochs = 2}));
+    for (std::string line; std::getline(lines, line);) {
+      const Json batch = Json::parse(line);
+      EXPECT_EQ(batch["rank"], rank);
+      ids[batch["step"] > 4 ? 1 : 0].insert(
+          batch["rows"][0]["id"].get<std::string>());
+    }
+  }
+  for (const auto& epoch : ids) {
+    EXPECT_EQ(epoch.size(), 12);
+    EXPECT_EQ(std::ranges::adjacent_find(epoch), epoch.end());
+  }
+}
+
+}  // namespace
+}  // namespace temper::data

@@ -1,0 +1,278 @@
+#include "data/messages.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "nlohmann/json.hpp"
+
+namespace temper::data {
+namespace {
+
+using io::Json;
+using tokenizer::Message;
+using tokenizer::ToolCall;
+
+absl::StatusOr<std::string> AsText(Json value, std::string_view name) {
+  if (value.is_string()) return std::move(value.get_ref<std::string&>());
+  return Refuse("'%s' must be text, but is %s.", name, io::DescribeJson(value));
+}
+
+// Removes a key, so that what is left at the end is what nobody read.
+Json Take(Json& object, const char* key) {
+  const auto found = object.find(key);
+  if (found == object.end()) return nullptr;
+  return std::exchange(*found, nullptr);
+}
+
+absl::StatusOr<std::string> ReadRole(const std::string& role, bool sharegpt) {
+  constexpr std::pair<std::string_view, std::string_view> kShareGptRoles[] = {
+      {"human", "user"},
+      {"gpt", "assistant"},
+      {"function_call", "assistant"},
+      {"observation", "tool"},
+  };
+  static const auto* const kRoles = new std::vector<std::string>{
+      "system", "developer", "user", "assistant", "tool"};
+  if (std::ranges::find(*kRoles, role) != kRoles->end()) return role;
+  for (const auto& [theirs, ours] : kShareGptRoles) {
+    if (sharegpt && role == theirs) return std::string(ours);
+  }
+  return Refuse("unknown role '%s'. Use %s.%s", role,
+                sharegpt ? "system, human, gpt, function_call or observation"
+                         : "system, user, assistant or tool",
+                DidYouMean(role, *kRoles));
+}
+
+absl::StatusOr<ToolCall> ReadToolCall(Json call) {
+  if (!call.is_object()) {
+    return Refuse(
+        "a tool call must be an object with 'name' and 'arguments', but is %s.",
+        io::DescribeJson(call));
+  }
+  ToolCall result;
+  ABSL_ASSIGN_OR_RETURN(result.id, io::GetOr<std::string>(call, "id", ""));
+  if (Json function = Take(call, "function"); function.is_object()) {
+    call = std::move(function);
+  }
+  ABSL_ASSIGN_OR_RETURN(result.name, AsText(Take(call, "name"), "name"));
+  result.arguments = Take(call, "arguments");
+  if (result.arguments.is_null()) result.arguments = Take(call, "parameters");
+  for (const auto& [key, value] : call.items()) {
+    if (!value.is_null() && key != "id" && key != "type" && key != "index") {
+      return Refuse(
+          "the call of '%s' has the key '%s'. A tool call has only 'name' and "
+          "'arguments'.",
+          result.name, key);
+    }
+  }
+  return result;
+}
+
+// Takes one call, a list of them, or JSON text that holds either.
+absl::Status AddToolCalls(Json value, std::string_view name, Message& message) {
+  ABSL_ASSIGN_OR_RETURN(Json calls, Unquote(std::move(value), name));
+  if (calls.is_null()) return absl::OkStatus();
+  if (!calls.is_array()) calls = Json::array({std::move(calls)});
+  for (Json& call : calls) {
+    ABSL_ASSIGN_OR_RETURN(message.tool_calls.emplace_back(),
+                          ReadToolCall(std::move(call)));
+  }
+  return absl::OkStatus();
+}
+
+// A part is {type, value} in the native form and {type, text} in OpenAI's.
+absl::Status AddPart(Json part, Message& message) {
+  if (!part.is_object()) {
+    return Refuse(
+        "a part of 'content' must be an object with a 'type', but is %s.",
+        io::DescribeJson(part));
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::string type,
+                        AsText(Take(part, "type"), "type"));
+  const char* key = io::Find(part, "text") != nullptr ? "text" : "value";
+  if (type == "tool_call") {
+    if (IsEmpty(part[key])) return Refuse("a tool_call part has no 'value'.");
+    return AddToolCalls(Take(part, key), type, message);
+  }
+  if (type != "text" && type != "reasoning") {
+    return Refuse(
+        "content of type '%s' is not supported. Temper trains on text, "
+        "reasoning and tool_call parts, and on no media.",
+        type);
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::string text, AsText(Take(part, key), key));
+  (type == "text" ? message.content : message.reasoning) += text;
+  return absl::OkStatus();
+}
+
+absl::Status AddContent(Json content, const char* key, Message& message) {
+  if (content.is_array()) {
+    for (Json& part : content) {
+      ABSL_RETURN_IF_ERROR(AddPart(std::move(part), message));
+    }
+  } else if (content.is_null()) {
+    if (message.tool_calls.empty() && message.reasoning.empty()) {
+      return Refuse("'%s' is missing or null.", key);
+    }
+  } else {
+    ABSL_ASSIGN_OR_RETURN(message.content, AsText(std::move(content), key));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadReasoning(Json& object, Message& message) {
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    Json value = Take(object, key);
+    if (IsEmpty(value)) continue;
+    ABSL_ASSIGN_OR_RETURN(std::string text, AsText(std::move(value), key));
+    if (!message.reasoning.empty() && message.reasoning != text) {
+      return Refuse(
+          "'%s' differs from the message's other reasoning. Keep one.", key);
+    }
+    message.reasoning = std::move(text);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadWeight(Json& object, Message& message, Row& row) {
+  for (const char* key : {"loss_weight", "weight"}) {
+    const Json weight = Take(object, key);
+    if (weight.is_null()) continue;
+    if (weight != 0 && weight != 1) {
+      return Refuse(
+          "'%s' is %s, but only 0 (context) and 1 (a target) are supported.",
+          key, io::DumpJson(weight));
+    }
+    if (weight == 0) {
+      message.supervised = false;
+    } else if (message.role != "assistant") {
+      row.Note(
+          "rows that weight a turn which is not the assistant's, and so "
+          "no target");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status KeepOtherKeys(Json& object, Message& message, Row& row) {
+  for (auto& [key, value] : object.get_ref<Json::object_t&>()) {
+    if (IsEmpty(value)) continue;
+    if (IsMediaKey(key)) {
+      return Refuse("'%s' is not supported: Temper trains on no media.", key);
+    }
+    if (key != "name" && key != "tool_call_id") {
+      row.Note(absl::StrCat("rows with the message key '", key,
+                            "', which only the template can use"));
+    }
+    message.extra[key] = std::move(value);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Message> ReadMessage(Json object, Row& row) {
+  constexpr size_t kMaxKeys = 100;
+  if (!object.is_object() || object.size() > kMaxKeys) {
+    return Refuse(
+        "a message must be an object with 'role', 'content' and at most %d "
+        "keys, but is %s.",
+        kMaxKeys, io::DescribeJson(object));
+  }
+  const bool sharegpt = io::Find(object, "role") == nullptr &&
+                        io::Find(object, "from") != nullptr;
+  const char* role_key = sharegpt ? "from" : "role";
+  const char* content_key = sharegpt ? "value" : "content";
+  ABSL_ASSIGN_OR_RETURN(const std::string role,
+                        AsText(Take(object, role_key), role_key));
+  Message message;
+  ABSL_ASSIGN_OR_RETURN(message.role, ReadRole(role, sharegpt));
+  ABSL_RETURN_IF_ERROR(ReadWeight(object, message, row));
+  ABSL_RETURN_IF_ERROR(ReadReasoning(object, message));
+  for (const char* key : {"tool_calls", "function_call"}) {
+    ABSL_RETURN_IF_ERROR(AddToolCalls(Take(object, key), key, message));
+  }
+  Json content = Take(object, content_key);
+  if (role == "function_call") {
+    ABSL_RETURN_IF_ERROR(AddToolCalls(std::move(content), role, message));
+    if (message.tool_calls.empty()) return Refuse("function_call has no call.");
+  } else {
+    ABSL_RETURN_IF_ERROR(AddContent(std::move(content), content_key, message));
+  }
+  ABSL_RETURN_IF_ERROR(KeepOtherKeys(object, message, row));
+  return message;
+}
+
+absl::StatusOr<Json> TakeTools(Row& row) {
+  const char* column = row.HasContent("tools") ? "tools" : "functions";
+  ABSL_ASSIGN_OR_RETURN(Json tools, Unquote(row.Take(column), column));
+  if (IsEmpty(tools)) return Json();
+  if (tools.is_object()) tools = Json::array({std::move(tools)});
+  for (Json& tool : tools) {
+    ABSL_ASSIGN_OR_RETURN(tool, Unquote(std::move(tool), column));
+    if (!tool.is_object()) {
+      return Refuse("'%s' must be a list of objects, but has %s.", column,
+                    io::DescribeJson(tool));
+    }
+  }
+  return tools;
+}
+
+}  // namespace
+
+bool IsMediaKey(std::string_view key) {
+  if (key.ends_with('s')) key.remove_suffix(1);
+  return key == "image" || key == "video" || key == "audio" ||
+         key == "audio_filepath";
+}
+
+absl::StatusOr<Messages> ReadMessages(Json list, std::string_view column,
+                                      Row& row) {
+  ABSL_ASSIGN_OR_RETURN(list, Unquote(std::move(list), column));
+  if (list.is_object()) list = Json::array({std::move(list)});
+  if (!list.is_array()) {
+    return Refuse("'%s' must be a list of messages, but is %s.", column,
+                  io::DescribeJson(list));
+  }
+  Messages messages;
+  messages.reserve(list.size());
+  for (Json& item : list) {
+    absl::StatusOr<Message> message = ReadMessage(std::move(item), row);
+    if (!message.ok()) {
+      return At(
+          absl::StrCat("message ", messages.size() + 1, " of '", column, "'"),
+          message.status());
+    }
+    messages.push_back(*std::move(message));
+  }
+  return messages;
+}
+
+absl::StatusOr<tokenizer::Conversation> TakePreamble(Row& row) {
+  tokenizer::Conversation preamble;
+  ABSL_ASSIGN_OR_RETURN(preamble.tools, TakeTools(row));
+  ABSL_ASSIGN_OR_RETURN(std::string system, row.TakeText("system"));
+  if (!system.empty()) {
+    preamble.messages.push_back(
+        {.role = "system", .content = std::move(system)});
+  }
+  return preamble;
+}
+
+absl::StatusOr<tokenizer::Conversation> Continue(
+    tokenizer::Conversation preamble, Messages messages) {
+  if (!preamble.messages.empty()) {
+    if (messages.empty() || messages[0].role != "system") {
+      messages.insert(messages.begin(), std::move(preamble.messages[0]));
+    } else if (messages[0].content != preamble.messages[0].content) {
+      return Refuse(
+          "the 'system' column differs from the row's system message. Keep "
+          "one.");
+    }
+  }
+  preamble.messages = std::move(messages);
+  return preamble;
+}
+
+}  // namespace temper::data

@@ -1,0 +1,37 @@
+// Reads messages and tools, in OpenAI's, LlamaFactory's or ShareGPT's spelling.
+
+#ifndef TEMPER_DATA_MESSAGES_H_
+#define TEMPER_DATA_MESSAGES_H_
+
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "data/row.h"
+#include "io/json.h"
+#include "tokenizer/chat/conversation.h"
+
+namespace temper::data {
+
+using Messages = std::vector<tokenizer::Message>;
+
+// Whether a column or a key of this name holds images, video or audio.
+bool IsMediaKey(std::string_view key);
+
+// Reads a list of messages, one message, or JSON text that holds either.
+// `column` is named in refusals, and `row` takes the notes.
+absl::StatusOr<Messages> ReadMessages(io::Json list, std::string_view column,
+                                      Row& row);
+
+// Takes the columns that go with any messages, `system` and `tools`, and
+// returns a conversation of no more than the system message.
+absl::StatusOr<tokenizer::Conversation> TakePreamble(Row& row);
+
+// Returns `preamble` followed by `messages`, which may have the same system
+// message but not another.
+absl::StatusOr<tokenizer::Conversation> Continue(
+    tokenizer::Conversation preamble, Messages messages);
+
+}  // namespace temper::data
+
+#endif  // TEMPER_DATA_MESSAGES_H_

@@ -1,0 +1,87 @@
+// One row of a data file, as named columns that a converter takes out.
+
+#ifndef TEMPER_DATA_ROW_H_
+#define TEMPER_DATA_ROW_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "io/json.h"
+#include "nlohmann/json.hpp"
+#include "registry/fields.h"
+
+namespace temper::data {
+
+// Letter case and spaces around a column's name do not matter.
+bool SameColumn(std::string_view a, std::string_view b);
+
+// Says which of our columns a file's column is.
+class ColumnNames {
+ public:
+  using Renames = registry::OrderedMap<std::string>;
+
+  // Each entry of `columns` is our name and then the file's, or the reverse.
+  // Earlier entries win. Refuses one with none of our names.
+  static absl::StatusOr<ColumnNames> Create(const Renames& columns);
+
+  // Returns our name for a column, or "".
+  std::string_view Ours(std::string_view theirs) const;
+
+  // Our name, then the file's.
+  const Renames& renames() const { return renames_; }
+
+ private:
+  Renames renames_;
+};
+
+// Null, "", [] and {} carry nothing.
+bool IsEmpty(const io::Json& value);
+
+// Parses the JSON that `value` holds if it is text, and otherwise returns it.
+absl::StatusOr<io::Json> Unquote(io::Json value, std::string_view name);
+
+class Row {
+ public:
+  // Requires an object. With `cells`, any list in it is written as text.
+  Row(io::Json object, const ColumnNames& names, bool cells);
+
+  // Returns null if the column is absent or null.
+  const io::Json* Find(std::string_view name) const;
+  bool HasContent(std::string_view name) const;
+
+  // Whether the column has this name because `columns` gave it.
+  bool IsRenamed(std::string_view name) const;
+
+  // Both remove the column. One that is absent is null, or "".
+  io::Json Take(std::string_view name);
+  absl::StatusOr<std::string> TakeText(std::string_view name);
+
+  // As Take, for a column that holds text or messages. Messages in a cell are
+  // parsed, and a whole number is text.
+  absl::StatusOr<io::Json> TakeTextOrMessages(std::string_view name);
+
+  // The file's names of the columns that have content and were not taken.
+  std::vector<std::string> Untaken() const;
+
+  // Records something that the user should hear of, worded as for Notes::Add.
+  void Note(std::string what);
+  std::vector<std::string>& notes() { return notes_; }
+
+ private:
+  struct Column {
+    std::string theirs;
+    // Ours if it has one.
+    std::string name;
+    io::Json value;
+  };
+
+  std::vector<Column> columns_;
+  bool cells_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace temper::data
+
+#endif  // TEMPER_DATA_ROW_H_

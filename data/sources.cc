@@ -1,0 +1,166 @@
+#include "data/sources.h"
+
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "data/files/records.h"
+#include "io/file.h"
+#include "registry/fields.h"
+
+namespace temper::data {
+namespace {
+
+namespace fs = std::filesystem;
+using registry::Value;
+
+// An entry of a dataset YAML.
+struct Entry {
+  std::string path;
+  std::optional<std::string> source;
+  std::string split;
+  std::string subset;
+  std::string revision = "main";
+  Value converter;
+  ColumnNames::Renames columns;
+  std::optional<int64_t> size;
+  double weight = 1;
+
+  void Declare(registry::Fields& fields) {
+    fields.Add("path", &path, "A file, a folder, a glob or a hub name.")
+        .Required();
+    fields.Add("source", &source, "Unset, the path is tried here first.")
+        .OneOf({"local", "hf_hub"});
+    fields.Add("split", &split, "The split of a folder or a hub data set.");
+    fields.Add("subset", &subset, "The folder of a hub data set.");
+    fields.Add("revision", &revision, "The commit of a hub data set.");
+    fields.Add("converter", &converter, "The form of the rows.")
+        .PluginOf("converter");
+    fields.Add("columns", &columns, "Other names of columns.");
+    fields.Add("size", &size, "How many rows to take.").AtLeast(0);
+    fields.Add("weight", &weight, "Multiplies the number of rows.").AtLeast(0);
+    fields.Inert("streaming", "false",
+                 "Every row is read and checked before step 1.");
+  }
+};
+
+bool IsYaml(std::string_view path) {
+  return absl::EndsWithIgnoreCase(path, ".yaml") ||
+         absl::EndsWithIgnoreCase(path, ".yml");
+}
+
+// A mistyped path such as data/train.jsonl is not worth a request.
+bool MayBeOnHub(const Entry& entry) {
+  if (entry.source == "local" || !io::IsHubName(entry.path)) return false;
+  const fs::path path = entry.path;
+  return entry.source == "hf_hub" ||
+         (path.has_parent_path() && !io::IsFolder(path.parent_path()) &&
+          !FormatOf(path).has_value());
+}
+
+class SourceFinder {
+ public:
+  SourceFinder(const SourceOptions& options, Notes& notes)
+      : options_(options), notes_(notes) {}
+
+  absl::Status AddItem(const Value& item) {
+    if (item.is_mapping()) return AddEntry("", item, "");
+    ABSL_ASSIGN_OR_RETURN(const std::string path, item.AsText());
+    return IsYaml(path) ? AddYaml(path) : Add(path, {.path = path}, "");
+  }
+
+  std::vector<Source>& sources() { return sources_; }
+
+ private:
+  absl::Status AddYaml(const fs::path& path) {
+    ABSL_ASSIGN_OR_RETURN(const Value yaml, registry::ReadYamlFile(path));
+    if (yaml.entries().empty()) {
+      return Refuse(
+          "%s: expected a mapping from names to data sets, such as "
+          "`chats: {path: chats.jsonl}`.",
+          path.string());
+    }
+    for (const auto& [name, value] : yaml.entries()) {
+      ABSL_RETURN_IF_ERROR(AddEntry(name, value, path.parent_path()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddEntry(const std::string& name, const Value& value,
+                        const fs::path& yaml_folder) {
+    const std::string owner =
+        name.empty() ? "data set" : absl::StrCat("data set '", name, "'");
+    ABSL_ASSIGN_OR_RETURN(const auto entry,
+                          registry::Parse<Entry>(value, owner));
+    const absl::Status status =
+        Add(name.empty() ? entry.path : name, entry, yaml_folder);
+    return value.origin().empty() ? status : At(value.origin(), status);
+  }
+
+  absl::Status Add(const std::string& name, const Entry& entry,
+                   const fs::path& yaml_folder) {
+    if (entry.path.empty()) return Refuse("the path is empty.");
+    Source source{.name = name, .size = entry.size, .weight = entry.weight};
+    ABSL_ASSIGN_OR_RETURN(source.converter,
+                          Converters().Create(entry.converter));
+    ColumnNames::Renames columns = entry.columns;
+    columns.insert(columns.end(), options_.columns.begin(),
+                   options_.columns.end());
+    ABSL_ASSIGN_OR_RETURN(source.columns, ColumnNames::Create(columns));
+    ABSL_ASSIGN_OR_RETURN(FoundFiles found, Find(entry, yaml_folder));
+    for (const fs::path& file : found.left_out) {
+      notes_.Add("files left out, as no rows or another split", file.string());
+    }
+    source.files = std::move(found.files);
+    sources_.push_back(std::move(source));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<FoundFiles> Find(const Entry& entry,
+                                  const fs::path& yaml_folder) const {
+    const Split split{entry.split, options_.purpose};
+    const auto find_in = [&](const fs::path& folder) {
+      fs::path path = folder / entry.path;
+      if (!entry.subset.empty()) path /= entry.subset;
+      return FindLocalFiles(path, split);
+    };
+    absl::StatusOr<FoundFiles> local = find_in("");
+    if (!absl::IsNotFound(local.status())) return local;
+    absl::StatusOr<FoundFiles> beside_yaml = find_in(yaml_folder);
+    if (!absl::IsNotFound(beside_yaml.status())) return beside_yaml;
+    if (!MayBeOnHub(entry)) return local;
+    absl::StatusOr<FoundFiles> remote = FindHubFiles(
+        {entry.path, entry.revision, entry.subset}, split, options_.hub);
+    if (remote.ok()) return remote;
+    // With no hub to ask, a name that may be a mistyped path is bad input.
+    const bool doubtful =
+        absl::IsUnavailable(remote.status()) && !entry.source.has_value();
+    return absl::Status(
+        doubtful ? absl::StatusCode::kNotFound : remote.status().code(),
+        absl::StrCat(entry.path, " is no file or folder here, and on the hub: ",
+                     remote.status().message()));
+  }
+
+  const SourceOptions& options_;
+  Notes& notes_;
+  std::vector<Source> sources_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Source>> FindSources(const Value& value,
+                                                const SourceOptions& options,
+                                                Notes& notes) {
+  SourceFinder finder(options, notes);
+  if (!value.is_list()) {
+    ABSL_RETURN_IF_ERROR(finder.AddItem(value));
+  }
+  for (const Value& item : value.items()) {
+    ABSL_RETURN_IF_ERROR(finder.AddItem(item));
+  }
+  if (finder.sources().empty()) return Refuse("the list is empty.");
+  return std::move(finder.sources());
+}
+
+}  // namespace temper::data

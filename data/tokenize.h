@@ -1,0 +1,51 @@
+// Reads, converts and tokenises every row of some sources, on many threads and
+// with only a few thousand rows of text in memory at a time.
+
+#ifndef TEMPER_DATA_TOKENIZE_H_
+#define TEMPER_DATA_TOKENIZE_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "base/status.h"
+#include "data/dataset.h"
+#include "data/notes.h"
+#include "data/sources.h"
+#include "tokenizer/chat/chat_encoder.h"
+
+namespace temper::data {
+
+struct TokenizeOptions {
+  // Whether rows must be pairs, or must not. Unset, the first row decides.
+  std::optional<bool> pairs;
+  int64_t cutoff_len = 0;
+  int threads = 1;
+  bool show_progress = false;
+};
+
+struct Tokenized {
+  std::shared_ptr<RowStore> store = std::make_shared<RowStore>();
+  // Source i has the stored rows [source_starts[i], source_starts[i + 1]).
+  std::vector<int64_t> source_starts{0};
+  // For each stored row, a hash of the text that it was made from. Copies of a
+  // row share it, as do the rows made of one conversation.
+  std::vector<uint64_t> text_hashes;
+  // The files' names, as `columns` spells them, of the renamed columns found.
+  std::set<std::string> renamed_columns;
+};
+
+// Cuts each document at `cutoff_len`, and drops a row with a document that has
+// no target; both go in `notes`. The error is that of the first bad row.
+absl::StatusOr<Tokenized> Tokenize(absl::Span<const Source> sources,
+                                   const tokenizer::ChatEncoder& encoder,
+                                   const TokenizeOptions& options,
+                                   Notes& notes);
+
+}  // namespace temper::data
+
+#endif  // TEMPER_DATA_TOKENIZE_H_
