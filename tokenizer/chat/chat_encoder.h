@@ -19,6 +19,7 @@
 #include "absl/time/civil_time.h"
 #include "base/status.h"
 #include "io/json.h"
+#include "nlohmann/json.hpp"
 #include "tokenizer/chat/conversation.h"
 
 namespace temper::tokenizer {
@@ -30,7 +31,7 @@ enum class TrainOn : uint8_t { kAll, kLast };
 
 struct ChatOptions {
   // Jinja text, the path of a file that holds it, or "chatml-tools". Empty
-  // means the model's own template, or ChatML if it has none.
+  // means the model's own template, or "chatml-tools" if it has none.
   std::string custom_chat_template;
   // Variables for the template: an object, or null for none.
   io::Json chat_template_kwargs;
@@ -60,10 +61,9 @@ struct EncodedChat {
 // Encode and EncodePrompt name the message; callers add the file and line.
 class ChatEncoder {
  public:
-  // Reads the template and the names of special tokens from `model_dir`:
-  // chat_template.jinja, chat_template.json, tokenizer_config.json and
-  // special_tokens_map.json, any of which may be absent. `tokenizer` must
-  // outlive the encoder and stay where it is.
+  // Reads the template from `model_dir`: from chat_template.jinja, or else
+  // tokenizer_config.json, or else chat_template.json. `tokenizer` must outlive
+  // the encoder and stay where it is.
   static absl::StatusOr<ChatEncoder> Create(
       const Tokenizer& tokenizer, const std::filesystem::path& model_dir,
       const ChatOptions& options);

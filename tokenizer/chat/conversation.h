@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/json.h"
+#include "nlohmann/json.hpp"
 
 namespace temper::tokenizer {
 

@@ -1,0 +1,330 @@
+#include "tokenizer/chat/chat_encoder.h"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "tokenizer/chat/chat_format.h"
+#include "tokenizer/chat/rendering.h"
+#include "tokenizer/chat/targets.h"
+#include "tokenizer/chat/template_source.h"
+#include "tokenizer/chat/turn_finder.h"
+#include "tokenizer/tokenizer.h"
+
+namespace temper::tokenizer {
+namespace {
+
+constexpr size_t kMaxMessages = 10'000;
+
+// A template, with what it takes to mark its targets.
+struct Style {
+  ChatFormat format;
+  TargetMarker marker;
+};
+
+absl::StatusOr<io::Json> Variables(const Tokenizer& tokenizer,
+                                   const io::Json& kwargs) {
+  io::Json variables = tokenizer.named_tokens();
+  if (kwargs.is_null()) return variables;
+  if (!kwargs.is_object()) {
+    return Refuse("chat_template_kwargs: expected a mapping, but found %s.",
+                  io::DescribeJson(kwargs));
+  }
+  for (const char* key : {"messages", "tools", "add_generation_prompt"}) {
+    if (kwargs.contains(key)) {
+      return Refuse(
+          "chat_template_kwargs: '%s' is set for each row. Remove it.", key);
+    }
+  }
+  variables.update(kwargs);
+  return variables;
+}
+
+absl::Status MakeObject(io::Json& arguments) {
+  if (arguments.is_null()) arguments = io::Json::object();
+  if (arguments.is_string()) {
+    ABSL_ASSIGN_OR_RETURN(
+        arguments, io::ParseJson(arguments.get<std::string>(), "arguments"));
+  }
+  if (arguments.is_object()) return absl::OkStatus();
+  return Refuse("arguments must be a JSON object, but found %s.",
+                io::DescribeJson(arguments));
+}
+
+absl::Status CheckMessage(const Message& message, const ChatFormat& format) {
+  // Roles are printed as markup, so they must not be able to spell a token.
+  if (message.role.empty() || !std::ranges::all_of(message.role, [](char c) {
+        return absl::ascii_isalnum(c) || c == '_' || c == '-';
+      })) {
+    return Refuse("a role must be one word, such as user or assistant.");
+  }
+  if (!message.tool_calls.empty() && format.garbles_arguments) {
+    return Refuse(
+        "the chat template cannot print a call's arguments as a JSON object. "
+        "Set custom_chat_template to one that can, such as chatml-tools.");
+  }
+  return absl::OkStatus();
+}
+
+// Returns `given`, or else `copy`, filled so that all arguments are objects.
+absl::StatusOr<const Conversation*> Prepare(const Conversation& given,
+                                            const ChatFormat& format,
+                                            std::optional<Conversation>& copy) {
+  if (given.messages.size() > kMaxMessages) {
+    return Refuse("a conversation may have at most %d messages. Split it.",
+                  kMaxMessages);
+  }
+  if (!given.tools.is_null() && !given.tools.is_array()) {
+    return Refuse("tools: expected a list, but found %s.",
+                  io::DescribeJson(given.tools));
+  }
+  for (size_t i = 0; i < given.messages.size(); ++i) {
+    const std::vector<ToolCall>& calls = given.messages[i].tool_calls;
+    absl::Status status = CheckMessage(given.messages[i], format);
+    for (size_t j = 0; j < calls.size() && status.ok(); ++j) {
+      if (calls[j].arguments.is_object()) continue;
+      if (!copy) copy = given;
+      status = At(absl::StrCat("call of '", calls[j].name, "'"),
+                  MakeObject(copy->messages[i].tool_calls[j].arguments));
+    }
+    if (!status.ok()) return At(NameMessage(given, i), status);
+  }
+  return copy ? &*copy : &given;
+}
+
+std::vector<size_t> Supervised(const Conversation& conversation,
+                               TrainOn train_on) {
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < conversation.messages.size(); ++i) {
+    const Message& message = conversation.messages[i];
+    if (message.role != "assistant" || !message.supervised) continue;
+    if (train_on == TrainOn::kLast) indices.clear();
+    indices.push_back(i);
+  }
+  return indices;
+}
+
+// Encodes the rows of one conversation.
+class RowEncoder {
+ public:
+  RowEncoder(const Tokenizer& tokenizer, const Style& style,
+             const Conversation& conversation)
+      : tokenizer_(tokenizer), style_(style), conversation_(conversation) {}
+
+  absl::StatusOr<EncodedChat> Encode(std::span<const size_t> targets) && {
+    ABSL_ASSIGN_OR_RETURN(const Draft whole,
+                          MakeDraft(conversation_.messages.size()));
+    if (std::ranges::all_of(targets, [&](size_t i) {
+          return whole.survey.omissions.shortened[i].ok();
+        })) {
+      ABSL_RETURN_IF_ERROR(AddRow(whole, targets));
+      return std::move(chat_);
+    }
+    for (const size_t target : targets) {
+      ABSL_ASSIGN_OR_RETURN(const Draft draft, MakeDraft(target + 1));
+      ABSL_RETURN_IF_ERROR(draft.survey.omissions.shortened[target]);
+      ABSL_RETURN_IF_ERROR(AddRow(draft, {&target, 1}));
+    }
+    if (chat_.specials_kept_as_text > 0) {
+      ABSL_RETURN_IF_ERROR(CountSpecialsOnce(whole.rendering));
+    }
+    return std::move(chat_);
+  }
+
+ private:
+  struct Draft {
+    Rendering rendering;
+    Rendering::Survey survey;
+  };
+
+  absl::StatusOr<Draft> MakeDraft(size_t count) const {
+    ABSL_ASSIGN_OR_RETURN(
+        Rendering rendering,
+        style_.format.Render(conversation_, count, Ending::kLastMessage));
+    Rendering::Survey survey = rendering.Locate();
+    ABSL_RETURN_IF_ERROR(survey.omissions.fatal);
+    return Draft{std::move(rendering), std::move(survey)};
+  }
+
+  absl::Status AddRow(const Draft& draft, std::span<const size_t> targets) {
+    const std::string_view text = draft.rendering.text();
+    const std::vector<ByteRange> input = draft.rendering.InputRanges();
+    ABSL_ASSIGN_OR_RETURN(
+        Encoding encoding,
+        tokenizer_.Encode(text, {.ranges = true, .plain_text = input}));
+    std::vector<uint8_t> is_target(encoding.ids.size());
+    TurnFinder finder(style_.format, conversation_, draft.rendering,
+                      draft.survey.placements);
+    for (const size_t target : targets) {
+      const absl::StatusOr<Turn> turn = finder.Find(target);
+      if (!turn.ok()) {
+        return At(NameMessage(conversation_, target), turn.status());
+      }
+      style_.marker.Mark(*turn, text, encoding, is_target);
+    }
+    chat_.specials_kept_as_text += encoding.specials_as_text;
+    chat_.rows.push_back({std::move(encoding.ids), std::move(is_target)});
+    return absl::OkStatus();
+  }
+
+  // Rows that share their earlier messages have each counted them.
+  absl::Status CountSpecialsOnce(const Rendering& whole) {
+    chat_.specials_kept_as_text = 0;
+    for (const Field& field : whole.fields()) {
+      const ByteRange all = {0, field.text.size()};
+      ABSL_ASSIGN_OR_RETURN(
+          const Encoding encoding,
+          tokenizer_.Encode(field.text, {.plain_text = {&all, 1}}));
+      chat_.specials_kept_as_text += encoding.specials_as_text;
+    }
+    return absl::OkStatus();
+  }
+
+  const Tokenizer& tokenizer_;
+  const Style& style_;
+  const Conversation& conversation_;
+  EncodedChat chat_;
+};
+
+}  // namespace
+
+struct ChatEncoder::State {
+  const absl::StatusOr<Style>& StyleFor(const Conversation& chat) const {
+    return tool_use && !chat.tools.is_null() ? *tool_use : standard;
+  }
+
+  const Tokenizer& tokenizer;
+  TemplateSources sources;
+  TrainOn train_on;
+  std::optional<int32_t> eos_id;
+  // A model's template that cannot be parsed matters only once it is used.
+  absl::StatusOr<Style> standard;
+  std::optional<absl::StatusOr<Style>> tool_use;
+};
+
+ChatEncoder::ChatEncoder(std::shared_ptr<const State> state)
+    : state_(std::move(state)) {}
+
+absl::StatusOr<ChatEncoder> ChatEncoder::Create(
+    const Tokenizer& tokenizer, const std::filesystem::path& model_dir,
+    const ChatOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const io::Json variables,
+                        Variables(tokenizer, options.chat_template_kwargs));
+  ABSL_ASSIGN_OR_RETURN(const Encoding added,
+                        tokenizer.Encode("a", {.post_process = true}));
+  const bool uses_bos =
+      !added.ids.empty() && added.ids[0] == tokenizer.bos_id();
+  ABSL_ASSIGN_OR_RETURN(
+      const TemplateSources sources,
+      FindTemplates(model_dir, options.custom_chat_template, uses_bos));
+
+  std::vector<int32_t> stop_ids = options.stop_token_ids;
+  if (const auto eos = tokenizer.eos_id()) {
+    stop_ids.insert(stop_ids.begin(), *eos);
+  }
+  const auto learn =
+      [&](const TemplateSource& source) -> absl::StatusOr<Style> {
+    ABSL_ASSIGN_OR_RETURN(
+        ChatFormat format,
+        ChatFormat::Learn(source, variables, options.template_date));
+    ABSL_ASSIGN_OR_RETURN(TargetMarker marker,
+                          TargetMarker::Create(tokenizer, format, stop_ids));
+    return Style{std::move(format), std::move(marker)};
+  };
+  State state = {.tokenizer = tokenizer,
+                 .sources = sources,
+                 .train_on = options.train_on,
+                 .standard = learn(sources.standard)};
+  if (!sources.from_model && !state.standard.ok()) {
+    return state.standard.status();
+  }
+  if (sources.tool_use) state.tool_use = learn(*sources.tool_use);
+  if (!stop_ids.empty()) state.eos_id = stop_ids[0];
+  return ChatEncoder(std::make_shared<const State>(std::move(state)));
+}
+
+absl::StatusOr<EncodedChat> ChatEncoder::Encode(
+    const Conversation& conversation) const {
+  const absl::StatusOr<Style>& style = state_->StyleFor(conversation);
+  ABSL_RETURN_IF_ERROR(style.status());
+  std::optional<Conversation> copy;
+  ABSL_ASSIGN_OR_RETURN(const Conversation* prepared,
+                        Prepare(conversation, style->format, copy));
+  const std::vector<size_t> targets = Supervised(*prepared, state_->train_on);
+  if (targets.empty()) return EncodedChat{};
+  return RowEncoder(state_->tokenizer, *style, *prepared).Encode(targets);
+}
+
+absl::StatusOr<std::vector<int32_t>> ChatEncoder::EncodePrompt(
+    const Conversation& conversation) const {
+  const absl::StatusOr<Style>& style = state_->StyleFor(conversation);
+  ABSL_RETURN_IF_ERROR(style.status());
+  const ChatFormat& format = style->format;
+  std::optional<Conversation> copy;
+  ABSL_ASSIGN_OR_RETURN(const Conversation* prepared,
+                        Prepare(conversation, format, copy));
+  ABSL_ASSIGN_OR_RETURN(const Rendering rendering,
+                        format.Render(*prepared, prepared->messages.size(),
+                                      Ending::kGenerationPrompt));
+  ABSL_RETURN_IF_ERROR(rendering.Locate().omissions.fatal);
+  std::string text(rendering.text());
+  if (format.lacks_generation_prompt) text += format.reply_header;
+  const std::vector<ByteRange> input = rendering.InputRanges();
+  ABSL_ASSIGN_OR_RETURN(Encoding encoding,
+                        state_->tokenizer.Encode(text, {.plain_text = input}));
+  return std::move(encoding.ids);
+}
+
+absl::StatusOr<EncodedRow> ChatEncoder::EncodeText(
+    std::string_view text) const {
+  const std::optional<int32_t> eos = state_->eos_id;
+  if (!eos) {
+    return Refuse(
+        "the model has no end-of-text token to close a text row with. Set "
+        "eos_token in tokenizer_config.json.");
+  }
+  EncodedRow row;
+  ABSL_ASSIGN_OR_RETURN(row.ids, EncodeRawPrompt(text));
+  if (row.ids.empty() || row.ids.back() != *eos) row.ids.push_back(*eos);
+  row.is_target.assign(row.ids.size(), 1);
+  return row;
+}
+
+absl::StatusOr<std::vector<int32_t>> ChatEncoder::EncodeRawPrompt(
+    std::string_view text) const {
+  const Tokenizer& tokenizer = state_->tokenizer;
+  ABSL_ASSIGN_OR_RETURN(
+      Encoding encoding,
+      tokenizer.Encode(text, {.post_process = true, .ranges = true}));
+  // Drop what the tokenizer appended. Of an empty text, that is all but BOS.
+  std::vector<int32_t>& ids = encoding.ids;
+  while (!ids.empty() && encoding.ranges[ids.size() - 1].begin == text.size() &&
+         (ids.size() > 1 || ids[0] != tokenizer.bos_id())) {
+    ids.pop_back();
+  }
+  return std::move(ids);
+}
+
+absl::StatusOr<int32_t> ChatEncoder::EndOfTurnId() const {
+  const absl::StatusOr<Style>& style = state_->standard;
+  ABSL_RETURN_IF_ERROR(style.status());
+  if (const auto id = style->marker.end_of_turn()) return *id;
+  return Refuse(
+      "%s closes a reply with no special token of this tokenizer, so the model "
+      "cannot learn to stop. Set custom_chat_template to one that prints "
+      "eos_token there.",
+      style->format.name);
+}
+
+const std::string& ChatEncoder::template_source() const {
+  return state_->sources.standard.text;
+}
+
+bool ChatEncoder::uses_model_template() const {
+  return state_->sources.from_model;
+}
+
+}  // namespace temper::tokenizer

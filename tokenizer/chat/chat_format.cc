@@ -1,0 +1,125 @@
+#include "tokenizer/chat/chat_format.h"
+
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "tokenizer/chat/markup.h"
+
+namespace temper::tokenizer {
+namespace {
+
+// Ends with a user's turn, a reply, a user's turn and a reply.
+Conversation PlainSample(bool with_system) {
+  Conversation sample;
+  if (with_system) sample.messages.push_back({"system", "Be brief"});
+  sample.messages.insert(sample.messages.end(), {{"user", "One"},
+                                                 {"assistant", "Two"},
+                                                 {"user", "Three"},
+                                                 {"assistant", "Four"}});
+  return sample;
+}
+
+Conversation CallSample() {
+  // Mistral's templates want an id of nine characters.
+  const ToolCall call = {"find", {{"sample_key", "Oslo"}}, "call00001"};
+  return {.messages = {{"user", "One"},
+                       {.role = "assistant", .tool_calls = {call}}}};
+}
+
+// Returns nothing if the template rejects `sample` or leaves something out.
+std::optional<Rendering> RenderWhole(const ChatFormat& format,
+                                     const Conversation& sample) {
+  absl::StatusOr<Rendering> rendering =
+      format.Render(sample, sample.messages.size(), Ending::kLastMessage);
+  if (!rendering.ok() || !rendering->Locate().omissions.fatal.ok()) {
+    return std::nullopt;
+  }
+  return *std::move(rendering);
+}
+
+void LearnReplies(const Conversation& sample, const Rendering& whole,
+                  ChatFormat& format) {
+  const std::string_view text = whole.text();
+  const std::vector<Placement> places = whole.Locate().placements;
+  const size_t reply = places.size() - 3;
+  format.final_closing = text.substr(places.back().end);
+  format.shared_closing =
+      SharedMarkup(format.final_closing, text.substr(places[reply].end));
+
+  const Placement& question = places[reply - 1];
+  const auto bare = format.Render(sample, reply, Ending::kLastMessage);
+  const auto prompt = format.Render(sample, reply, Ending::kGenerationPrompt);
+  if (!bare.ok() || !prompt.ok() || question.end > places[reply].begin) return;
+  std::string_view between =
+      text.substr(question.end, places[reply].begin - question.end);
+  const auto shared_with = [&](const Rendering& rendering) {
+    return SharedMarkup(between, rendering.After(question.last).value_or(""));
+  };
+  const size_t begin = shared_with(*bare);
+  format.lacks_generation_prompt = shared_with(*prompt) <= begin;
+  if (!format.lacks_generation_prompt) {
+    between = between.substr(0, shared_with(*prompt));
+  }
+  between.remove_prefix(begin);
+  // A last space becomes part of the reply's first token.
+  if (between.ends_with(' ')) between.remove_suffix(1);
+  format.reply_header = between;
+}
+
+void LearnPlainTurns(ChatFormat& format) {
+  for (const bool as_parts : {false, true}) {
+    format.setup.dialect.content_as_parts = as_parts;
+    for (const bool with_system : {false, true}) {
+      const Conversation sample = PlainSample(with_system);
+      if (const auto whole = RenderWhole(format, sample)) {
+        return LearnReplies(sample, *whole, format);
+      }
+    }
+  }
+  format.setup.dialect = {};
+}
+
+void LearnCalls(ChatFormat& format) {
+  const Conversation sample = CallSample();
+  Dialect& dialect = format.setup.dialect;
+  for (const bool null_content : {false, true}) {
+    for (const bool as_text : {false, true}) {
+      dialect.null_content = null_content;
+      dialect.arguments_as_text = as_text;
+      const std::optional<Rendering> whole = RenderWhole(format, sample);
+      if (!whole) continue;
+      // A dict as Python prints it, or JSON text that was quoted again.
+      format.garbles_arguments =
+          absl::StrContains(whole->text(), "{'sample_key'") ||
+          absl::StrContains(whole->text(), R"(\"sample_key\")");
+      if (!format.garbles_arguments) return;
+    }
+  }
+  dialect.null_content = dialect.arguments_as_text = false;
+}
+
+}  // namespace
+
+absl::StatusOr<ChatFormat> ChatFormat::Learn(const TemplateSource& source,
+                                             const io::Json& variables,
+                                             absl::CivilSecond now) {
+  absl::StatusOr<jinja::Template> program = jinja::Template::Parse(source.text);
+  ABSL_RETURN_IF_ERROR(At(source.name, program.status()));
+  ChatFormat format = {source.name, {*std::move(program), variables, now}};
+  LearnPlainTurns(format);
+  LearnCalls(format);
+  return format;
+}
+
+absl::StatusOr<Rendering> ChatFormat::Render(const Conversation& conversation,
+                                             size_t count,
+                                             Ending ending) const {
+  absl::StatusOr<Rendering> rendering =
+      Rendering::Create(setup, conversation, count, ending);
+  ABSL_RETURN_IF_ERROR(At(name, rendering.status()));
+  return rendering;
+}
+
+}  // namespace temper::tokenizer

@@ -1,0 +1,118 @@
+// Shows tools/peer/check_chat_templates.py what the engine and the encoder do.
+//
+//   chat_probe FOLDER REQUEST.json
+//
+// FOLDER has the tokenizer. The request has a "date" and a list of "jobs", each
+// with a "template", its "stop_ids", sets of "variables" to render it with and
+// "chats" to encode.
+
+#include <ctime>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/time/civil_time.h"
+#include "base/status.h"
+#include "io/json.h"
+#include "nlohmann/json.hpp"
+#include "tokenizer/chat/chat_encoder.h"
+#include "tokenizer/jinja/template.h"
+#include "tokenizer/tokenizer.h"
+
+namespace temper::tokenizer {
+namespace {
+
+using io::Json;
+
+Json OrError(const absl::StatusOr<Json>& result) {
+  return result.ok() ? *result : Json{{"error", result.status().message()}};
+}
+
+absl::StatusOr<Json> Render(const absl::StatusOr<jinja::Template>& program,
+                            const Json& variables, absl::CivilSecond now) {
+  ABSL_RETURN_IF_ERROR(program.status());
+  jinja::Context context(now);
+  const auto convert = [&] { return jinja::FromJson(context, variables); };
+  ABSL_ASSIGN_OR_RETURN(const jinja::Text text,
+                        program->Render(context, convert));
+  return Json{{"text", text.view()}};
+}
+
+Conversation ToConversation(const Json& chat) {
+  Conversation conversation = {.tools = chat.value("tools", Json())};
+  for (const Json& given : chat["messages"]) {
+    Message message = {.role = given["role"],
+                       .content = given["content"],
+                       .reasoning = given.value("reasoning_content", "")};
+    for (const Json& call : given.value("tool_calls", Json::array())) {
+      const Json& function = call["function"];
+      message.tool_calls.push_back(
+          {function["name"], function["arguments"], call["id"]});
+    }
+    for (const char* key : {"name", "tool_call_id"}) {
+      if (given.contains(key)) message.extra[key] = given[key];
+    }
+    conversation.messages.push_back(std::move(message));
+  }
+  return conversation;
+}
+
+absl::StatusOr<Json> Encode(const absl::StatusOr<ChatEncoder>& encoder,
+                            const Json& chat) {
+  ABSL_RETURN_IF_ERROR(encoder.status());
+  const Conversation conversation = ToConversation(chat);
+  const std::clock_t start = std::clock();
+  ABSL_ASSIGN_OR_RETURN(const EncodedChat encoded,
+                        encoder->Encode(conversation));
+  const auto ticks = static_cast<double>(std::clock() - start);
+  Json rows = Json::array();
+  for (const EncodedRow& row : encoded.rows) {
+    rows.push_back({{"ids", row.ids}, {"is_target", row.is_target}});
+  }
+  return Json{{"rows", rows}, {"seconds", ticks / CLOCKS_PER_SEC}};
+}
+
+absl::StatusOr<Json> Probe(const char* folder, const char* request_path) {
+  ABSL_ASSIGN_OR_RETURN(const Json request, io::ReadJsonFile(request_path));
+  ABSL_ASSIGN_OR_RETURN(const Tokenizer tokenizer, Tokenizer::Load(folder));
+  ChatOptions options;
+  if (!absl::ParseLenientCivilTime(request.value("date", ""),
+                                   &options.template_date)) {
+    return Refuse("the request has no date.");
+  }
+  Json results = Json::array();
+  for (const Json& job : request["jobs"]) {
+    options.custom_chat_template = job["template"].get<std::string>();
+    options.chat_template_kwargs = job.value("kwargs", Json());
+    options.stop_token_ids = job.value("stop_ids", std::vector<int32_t>());
+    Json& result = results.emplace_back(Json::array());
+    const auto program = jinja::Template::Parse(options.custom_chat_template);
+    for (const Json& variables : job.value("variables", Json::array())) {
+      result.push_back(
+          OrError(Render(program, variables, options.template_date)));
+    }
+    if (!job.contains("chats")) continue;
+    const auto encoder = ChatEncoder::Create(tokenizer, folder, options);
+    for (const Json& chat : job["chats"]) {
+      result.push_back(OrError(Encode(encoder, chat)));
+    }
+  }
+  return results;
+}
+
+}  // namespace
+}  // namespace temper::tokenizer
+
+int main(int argc, char** argv) {
+  if (argc != 3) {
+    std::cerr << "Usage: chat_probe FOLDER REQUEST.json\n";
+    return 2;
+  }
+  const auto result = temper::tokenizer::Probe(argv[1], argv[2]);
+  if (result.ok()) {
+    std::cout << temper::io::DumpJson(*result) << '\n';
+  } else {
+    std::cerr << result.status().message() << '\n';
+  }
+  return temper::ExitCode(result.status());
+}

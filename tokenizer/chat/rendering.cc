@@ -1,0 +1,297 @@
+#include "tokenizer/chat/rendering.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tokenizer/jinja/print.h"
+
+namespace temper::tokenizer {
+namespace {
+
+using jinja::Origin;
+using jinja::Value;
+using Part = Field::Part;
+
+// Positions of input bytes that are not in the output.
+constexpr uint32_t kAbsent = std::numeric_limits<uint32_t>::max();
+constexpr uint32_t kRewritten = kAbsent - 1;
+
+Origin NextOrigin(const std::vector<Field>& fields) {
+  if (fields.empty()) return jinja::kFromTemplate + 1;
+  return fields.back().first + static_cast<Origin>(fields.back().text.size());
+}
+
+// Makes a template's variables, and lists the strings that went into them.
+class VariableBuilder {
+ public:
+  VariableBuilder(jinja::Context& context, const RenderSetup& setup,
+                  std::vector<Field>& fields)
+      : context_(context), setup_(setup), fields_(fields) {}
+
+  Value Build(const Conversation& conversation, size_t count, Ending ending) {
+    Value tools = Value::None();
+    if (!conversation.tools.is_null()) tools = Value::Sequence(context_);
+    for (index_ = 0; index_ < conversation.tools.size(); ++index_) {
+      tools.items().push_back(Data(conversation.tools[index_], Part::kTool));
+    }
+    const Value messages = Value::Sequence(context_);
+    for (index_ = 0; index_ < count; ++index_) {
+      messages.items().push_back(Of(conversation.messages[index_]));
+    }
+    const Value variables = jinja::FromJson(context_, setup_.variables);
+    AddIfAbsent(variables, "documents", Value::None());
+    AddIfAbsent(variables, "messages", messages);
+    AddIfAbsent(variables, "tools", tools);
+    AddIfAbsent(variables, "add_generation_prompt",
+                Value::Bool(ending == Ending::kGenerationPrompt));
+    return variables;
+  }
+
+ private:
+  static void AddIfAbsent(const Value& dict, std::string_view key,
+                          const Value& value) {
+    if (jinja::Find(dict, key) != nullptr) return;
+    dict.entries().push_back({Value::String(key), value});
+  }
+
+  Value Dict(std::initializer_list<std::pair<std::string_view, Value>> items) {
+    const Value dict = Value::Mapping(context_);
+    for (const auto& [key, value] : items) AddIfAbsent(dict, key, value);
+    return dict;
+  }
+
+  jinja::Text Label(std::string_view text, Part part) {
+    const Origin first = NextOrigin(fields_);
+    if (first + text.size() > jinja::kMaxTextBytes) {
+      jinja::Fail("a conversation may have at most %d MiB",
+                  jinja::kMaxTextBytes >> 20);
+    }
+    fields_.push_back({text, first, part, index_});
+    return jinja::Text(text, first);
+  }
+
+  Value String(std::string_view text, Part part) {
+    return Value::String(Label(text, part));
+  }
+
+  Value Data(const io::Json& json, Part part) {
+    return jinja::FromJson(context_, json, [&](std::string_view text) {
+      return Label(text, part);
+    });
+  }
+
+  Value Content(const Message& message) {
+    const Value text = String(message.content, Part::kContent);
+    if (setup_.dialect.null_content && message.content.empty() &&
+        !message.tool_calls.empty()) {
+      return Value::None();
+    }
+    if (!setup_.dialect.content_as_parts) return text;
+    const Value part = Dict({{"type", Value::String("text")}, {"text", text}});
+    return Value::Sequence(context_, jinja::Kind::kList, {&part, 1});
+  }
+
+  Value Of(const ToolCall& call) {
+    const Value name = String(call.name, Part::kCall);
+    Value arguments = Data(call.arguments, Part::kCall);
+    if (setup_.dialect.arguments_as_text) {
+      arguments = Value::String(jinja::ToJson(context_, arguments));
+    }
+    const Value dict = Value::Mapping(context_);
+    if (!call.id.empty()) {
+      AddIfAbsent(dict, "id", String(call.id, Part::kOptional));
+    }
+    AddIfAbsent(dict, "type", Value::String("function"));
+    AddIfAbsent(dict, "function",
+                Dict({{"name", name}, {"arguments", arguments}}));
+    return dict;
+  }
+
+  Value Of(const Message& message) {
+    // A role counts as the template's own text: some make a token of it, as in
+    // '<|' + role + '|>'.
+    const Value dict = Dict(
+        {{"role", Value::String(message.role)}, {"content", Content(message)}});
+    if (!message.reasoning.empty()) {
+      const Value reasoning = String(message.reasoning, Part::kReasoning);
+      AddIfAbsent(dict, "reasoning_content", reasoning);
+      AddIfAbsent(dict, "thinking", reasoning);
+    }
+    if (!message.tool_calls.empty()) {
+      const Value calls = Value::Sequence(context_);
+      for (const ToolCall& call : message.tool_calls) {
+        calls.items().push_back(Of(call));
+      }
+      AddIfAbsent(dict, "tool_calls", calls);
+    }
+    if (message.extra.is_object()) {
+      const Value extra = Data(message.extra, Part::kOptional);
+      for (const auto& [key, value] : extra.entries()) {
+        AddIfAbsent(dict, key.view(), value);
+      }
+    }
+    return dict;
+  }
+
+  jinja::Context& context_;
+  const RenderSetup& setup_;
+  std::vector<Field>& fields_;
+  size_t index_ = 0;
+};
+
+// What became of a field's characters, white space aside.
+struct Fate {
+  bool any_printed = false;
+  // The field from its first lost character on, or empty.
+  std::string_view lost;
+};
+
+// Also widens `placement` to take in the field.
+Fate Trace(const Field& field, const std::vector<uint32_t>& positions,
+           Placement& placement) {
+  Fate fate;
+  for (size_t at = 0, size = 0; at < field.text.size(); at += size) {
+    const jinja::CodePoint character = jinja::CodePointAt(field.text, at);
+    size = character.size;
+    const Origin origin = field.first + static_cast<Origin>(at);
+    const size_t position = positions[origin];
+    if (position == kRewritten || jinja::IsSpace(character.value)) continue;
+    if (position == kAbsent) {
+      if (fate.lost.empty()) fate.lost = field.text.substr(at);
+      continue;
+    }
+    fate.any_printed = true;
+    if (!placement.printed() || position < placement.begin) {
+      placement.begin = position;
+    }
+    if (position >= placement.end) {
+      placement.end = position + 1;
+      placement.last = origin;
+    }
+  }
+  return fate;
+}
+
+absl::Status LeftOut(std::string_view what) {
+  return Refuse(
+      "the chat template leaves out %s. Set custom_chat_template to one that "
+      "prints it, such as chatml-tools.",
+      what);
+}
+
+std::string Describe(const Field& field, const Fate& fate) {
+  if (field.part == Part::kCall) return "a tool call, or part of one";
+  const std::string_view part =
+      field.part == Part::kContent ? "its content" : "its reasoning";
+  if (!fate.any_printed) return std::string(part);
+  size_t size = 0;
+  for (int i = 0; i < 24 && size < fate.lost.size(); ++i) {
+    size += jinja::CodePointAt(fate.lost, size).size;
+  }
+  return absl::StrCat("part of ", part, ", from ",
+                      io::DumpJson(fate.lost.substr(0, size)));
+}
+
+bool MayBeDroppedLater(const Message& message, const Field& field,
+                       const Fate& fate) {
+  if (message.role != "assistant" || field.part == Part::kCall) return false;
+  // Some templates take the text beside a call for reasoning.
+  return field.part == Part::kReasoning || fate.any_printed ||
+         !message.tool_calls.empty();
+}
+
+}  // namespace
+
+Rendering::Rendering(const Conversation& conversation, size_t count,
+                     absl::CivilSecond now)
+    : conversation_(&conversation),
+      count_(count),
+      context_(std::make_unique<jinja::Context>(now)) {}
+
+absl::StatusOr<Rendering> Rendering::Create(const RenderSetup& setup,
+                                            const Conversation& conversation,
+                                            size_t count, Ending ending) {
+  Rendering rendering(conversation, count, setup.now);
+  jinja::Context& context = *rendering.context_;
+  const auto variables = [&] {
+    return VariableBuilder(context, setup, rendering.fields_)
+        .Build(conversation, count, ending);
+  };
+  ABSL_ASSIGN_OR_RETURN(rendering.text_,
+                        setup.program.Render(context, variables));
+  return rendering;
+}
+
+std::vector<ByteRange> Rendering::InputRanges() const {
+  std::vector<ByteRange> ranges;
+  for (size_t at = 0; at < text_.size(); ++at) {
+    if (origin(at) == jinja::kFromTemplate) continue;
+    const size_t begin = at;
+    while (at < text_.size() && origin(at) != jinja::kFromTemplate) ++at;
+    ranges.push_back({begin, at});
+  }
+  return ranges;
+}
+
+std::optional<std::string_view> Rendering::After(Origin wanted) const {
+  for (size_t at = 0; at < text_.size(); ++at) {
+    if (origin(at) == wanted) return text().substr(at + 1);
+  }
+  return std::nullopt;
+}
+
+std::vector<uint32_t> Rendering::Positions() const {
+  std::vector<uint32_t> positions(NextOrigin(fields_), kAbsent);
+  for (const Origin rewritten : context_->rewritten()) {
+    positions[rewritten] = kRewritten;
+  }
+  for (size_t at = text_.size(); at-- > 0;) {
+    positions[origin(at)] = static_cast<uint32_t>(at);
+  }
+  return positions;
+}
+
+Rendering::Survey Rendering::Locate() const {
+  const std::vector<uint32_t> positions = Positions();
+  // Templates pick what they like of a tool, so any trace of one will do.
+  std::vector<Placement> tools(conversation_->tools.size());
+  Survey survey = {std::vector<Placement>(count_),
+                   {.shortened = std::vector<absl::Status>(count_)}};
+  Omissions& omissions = survey.omissions;
+  for (const Field& field : fields_) {
+    if (field.part == Part::kTool) {
+      Trace(field, positions, tools[field.index]);
+      continue;
+    }
+    Placement& placement = survey.placements[field.index];
+    if (placement.origins_end == 0) placement.origins_begin = field.first;
+    placement.origins_end =
+        field.first + static_cast<Origin>(field.text.size());
+    if (field.part == Part::kOptional) continue;
+    const Fate fate = Trace(field, positions, placement);
+    if (fate.lost.empty()) continue;
+    const Message& message = conversation_->messages[field.index];
+    absl::Status& status = MayBeDroppedLater(message, field, fate)
+                               ? omissions.shortened[field.index]
+                               : omissions.fatal;
+    if (!status.ok()) continue;
+    status = At(NameMessage(*conversation_, field.index),
+                LeftOut(Describe(field, fate)));
+  }
+  const auto lost = std::ranges::find_if_not(tools, &Placement::printed);
+  if (lost != tools.end() && omissions.fatal.ok()) {
+    omissions.fatal = LeftOut(
+        absl::StrCat("definition ", lost - tools.begin() + 1, " of 'tools'"));
+  }
+  return survey;
+}
+
+std::string NameMessage(const Conversation& conversation, size_t index) {
+  return absl::StrCat("message ", index + 1, " (",
+                      conversation.messages[index].role, ")");
+}
+
+}  // namespace temper::tokenizer

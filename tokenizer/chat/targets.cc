@@ -1,0 +1,86 @@
+#include "tokenizer/chat/targets.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+
+namespace temper::tokenizer {
+
+TargetMarker::TargetMarker(const Tokenizer& tokenizer,
+                           std::vector<int32_t> stop_ids)
+    : tokenizer_(&tokenizer), stop_ids_(std::move(stop_ids)) {}
+
+absl::StatusOr<TargetMarker> TargetMarker::Create(
+    const Tokenizer& tokenizer, const ChatFormat& format,
+    std::vector<int32_t> stop_ids) {
+  TargetMarker marker(tokenizer, std::move(stop_ids));
+  const std::string_view closing = format.final_closing;
+  // What closes every reply comes first: Phi-3 adds an EOS after the last.
+  for (const std::string_view text :
+       {closing.substr(0, format.shared_closing), closing}) {
+    ABSL_ASSIGN_OR_RETURN(const Encoding encoding, tokenizer.Encode(text));
+    auto found = std::ranges::find_if(
+        encoding.ids, [&](int32_t id) { return marker.IsStop(id); });
+    if (found == encoding.ids.end()) {
+      found = std::ranges::find_if(
+          encoding.ids, [&](int32_t id) { return tokenizer.IsSpecial(id); });
+    }
+    if (found != encoding.ids.end()) {
+      marker.end_of_turn_ = *found;
+      break;
+    }
+  }
+  return marker;
+}
+
+bool TargetMarker::IsStop(int32_t id) const {
+  return id == end_of_turn_ || std::ranges::count(stop_ids_, id) > 0;
+}
+
+void TargetMarker::Mark(const Turn& turn, std::string_view text,
+                        const Encoding& encoding,
+                        std::vector<uint8_t>& is_target) const {
+  const std::vector<int32_t>& ids = encoding.ids;
+  const std::vector<ByteRange>& ranges = encoding.ranges;
+  const auto starts_before = [&](size_t i, size_t offset) {
+    return i < ids.size() && ranges[i].begin < offset;
+  };
+  const auto is_blank = [&](size_t i) {
+    return absl::StripAsciiWhitespace(
+               text.substr(ranges[i].begin, ranges[i].end - ranges[i].begin))
+        .empty();
+  };
+
+  size_t i =
+      std::ranges::lower_bound(ranges, turn.begin, {}, &ByteRange::begin) -
+      ranges.begin();
+  // A token that joins the header's last space to the reply is the reply's; a
+  // header token that swallows the reply's first space is not.
+  if (i > 0 && ranges[i - 1].end > turn.begin &&
+      !tokenizer_->IsSpecial(ids[i - 1])) {
+    --i;
+  }
+  for (; starts_before(i, turn.closing); ++i) is_target[i] = 1;
+
+  bool stopped = false;
+  bool ends_with_special = false;
+  for (; starts_before(i, turn.end); ++i) {
+    const bool stop = IsStop(ids[i]);
+    if (stopped && !stop && !is_blank(i)) return;
+    is_target[i] = !stopped || stop;
+    stopped |= stop;
+    ends_with_special = tokenizer_->IsSpecial(ids[i]);
+  }
+  if (stopped) return;
+
+  // The end token may show only when more follows: GLM stops at the next
+  // turn's header, and gpt-oss closes earlier turns with another token.
+  if (starts_before(i, turn.limit) &&
+      (IsStop(ids[i]) || (turn.closes_differently && !ends_with_special &&
+                          tokenizer_->IsSpecial(ids[i])))) {
+    is_target[i] = 1;
+  }
+}
+
+}  // namespace temper::tokenizer

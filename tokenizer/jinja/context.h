@@ -1,0 +1,92 @@
+// What one rendering owns: its memory, its budget of work and its clock.
+
+#ifndef TEMPER_TOKENIZER_JINJA_CONTEXT_H_
+#define TEMPER_TOKENIZER_JINJA_CONTEXT_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory_resource>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/civil_time.h"
+
+namespace temper::tokenizer::jinja {
+
+inline constexpr size_t kMaxSourceBytes = 1 << 20;
+// Of a template's syntax, and of values.
+inline constexpr int kMaxNesting = 200;
+inline constexpr int64_t kMaxSteps = 50'000'000;
+// Of the output and of any other string.
+inline constexpr size_t kMaxTextBytes = 32 << 20;
+inline constexpr size_t kMaxMemoryBytes = 1 << 30;
+
+// Unwinds the lexer, the parser or the evaluator, where any operation on any
+// value can fail. Template turns it into a status.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <typename... Args>
+[[noreturn]] void Fail(const absl::FormatSpec<Args...>& format,
+                       const Args&... args) {
+  throw Error(absl::StrFormat(format, args...));
+}
+
+// Says which byte of the input a byte of text came from. The caller numbers the
+// bytes that it wants to follow.
+using Origin = uint32_t;
+inline constexpr Origin kFromTemplate = 0;
+
+// Values are freed all at once with their context, and no destructor runs.
+class Context final : public std::pmr::memory_resource {
+ public:
+  explicit Context(absl::CivilSecond now) : now_(now) {}
+
+  template <typename T, typename... Args>
+  T* New(Args&&... args) {
+    return new (allocate(sizeof(T), alignof(T))) T(std::forward<Args>(args)...);
+  }
+
+  // Counts work toward kMaxSteps.
+  void Spend(size_t steps) {
+    steps_ += static_cast<int64_t>(steps);
+    if (steps_ > kMaxSteps) Fail("rendering takes over %d steps", kMaxSteps);
+  }
+
+  absl::CivilSecond now() const { return now_; }
+
+  // The input bytes that the template matched as a pattern, a separator or an
+  // affix: they may be absent from the output, but were not overlooked.
+  std::pmr::vector<Origin>& rewritten() { return rewritten_; }
+
+ private:
+  void* do_allocate(size_t bytes, size_t alignment) override {
+    allocated_ += bytes;
+    if (allocated_ > kMaxMemoryBytes) {
+      Fail("rendering needs over %d MiB", kMaxMemoryBytes >> 20);
+    }
+    return arena_.allocate(bytes, alignment);
+  }
+  void do_deallocate(void*, size_t, size_t) override {}
+  bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+
+  // Enough for a short conversation, which then never calls malloc.
+  std::array<std::byte, 32 << 10> first_block_;
+  std::pmr::monotonic_buffer_resource arena_{first_block_.data(),
+                                             first_block_.size()};
+  size_t allocated_ = 0;
+  int64_t steps_ = 0;
+  absl::CivilSecond now_;
+  std::pmr::vector<Origin> rewritten_{this};
+};
+
+}  // namespace temper::tokenizer::jinja
+
+#endif  // TEMPER_TOKENIZER_JINJA_CONTEXT_H_
