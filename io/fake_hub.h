@@ -2,7 +2,7 @@
 //
 //   FakeHub hub;
 //   hub.Publish("datasets/acme/chats", {{"train.jsonl", rows}});
-//   FetchDataset("acme/chats", "main", {"*.jsonl"}, hub.settings());
+//   FetchDataset("acme/chats", "main", choose, hub.settings());
 //
 // As the real one does, it redirects to itself for small files, and to a file
 // store at another origin for *.safetensors and *.parquet.

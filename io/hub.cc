@@ -1,7 +1,5 @@
 #include "io/hub.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <optional>
@@ -13,7 +11,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "io/file.h"
 #include "io/hub_cache.h"
@@ -72,7 +69,7 @@ class Checkout {
         contact_ = AskHub();
         client_.set_patient(true);
       }
-      const absl::Status fetched = fetch();
+      absl::Status fetched = fetch();
       if (fetched.ok()) return Finish();
       if (!out_of_reach()) return fetched;
       contact_.reset();
@@ -241,23 +238,17 @@ absl::Status FetchModelFiles(Checkout& checkout, ModelFiles files) {
                                        : FetchWeights(checkout);
 }
 
-absl::StatusOr<std::vector<fs::path>> FetchMatches(
-    Checkout& checkout, const std::vector<std::string>& globs) {
-  ABSL_ASSIGN_OR_RETURN(const std::set<std::string> files, checkout.List());
-  for (const std::string& glob : globs) {
-    std::vector<fs::path> paths;
-    for (const std::string& file : files) {
-      if (fnmatch(glob.c_str(), file.c_str(), 0) != 0) continue;
-      ABSL_RETURN_IF_ERROR(checkout.Require(file));
-      paths.push_back(checkout.PathOf(file));
-    }
-    if (!paths.empty()) return paths;
+absl::StatusOr<std::vector<fs::path>> FetchChosen(Checkout& checkout,
+                                                  ChooseFiles choose) {
+  ABSL_ASSIGN_OR_RETURN(const std::set<std::string> all, checkout.List());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> chosen,
+                        choose({all.begin(), all.end()}));
+  std::vector<fs::path> paths;
+  for (const std::string& file : chosen) {
+    ABSL_RETURN_IF_ERROR(checkout.Require(file));
+    paths.push_back(checkout.PathOf(file));
   }
-  std::vector<std::string> some(files.begin(), files.end());
-  some.resize(std::min<size_t>(some.size(), 10));
-  return absl::NotFoundError(
-      absl::StrFormat("has no file that matches %s. Its files include %s.",
-                      absl::StrJoin(globs, " or "), absl::StrJoin(some, ", ")));
+  return paths;
 }
 
 std::string Describe(std::string_view name, std::string_view revision) {
@@ -290,13 +281,13 @@ absl::StatusOr<Snapshot> FetchModel(std::string_view name,
 
 absl::StatusOr<DatasetFiles> FetchDataset(std::string_view name,
                                           std::string_view revision,
-                                          const std::vector<std::string>& globs,
+                                          ChooseFiles choose,
                                           const HubSettings& settings) {
   ABSL_RETURN_IF_ERROR(CheckName(name));
   Checkout checkout(settings, "datasets", name, revision, /*probe=*/"");
   absl::StatusOr<std::vector<fs::path>> paths;
   absl::StatusOr<Snapshot> snapshot = checkout.Run([&] {
-    paths = FetchMatches(checkout, globs);
+    paths = FetchChosen(checkout, choose);
     return paths.status();
   });
   ABSL_RETURN_IF_ERROR(At(Describe(name, revision), snapshot.status()));

@@ -19,6 +19,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "base/status.h"
 #include "io/hub_settings.h"  // IWYU pragma: export
 
@@ -49,16 +50,16 @@ absl::StatusOr<Snapshot> FetchModel(
 
 struct DatasetFiles {
   Snapshot snapshot;
-  std::vector<std::filesystem::path>
-      files;  // In the folder; sorted; not empty.
+  std::vector<std::filesystem::path> files;  // In the folder, as chosen.
 };
 
-// Fetches the files of the hub's data set `name` that match the first of
-// `globs` that matches any. A glob covers the whole path in the repository, and
-// its `*` matches `/` too.
+// Picks from the sorted names of a repository's files, or says why it cannot.
+using ChooseFiles = absl::FunctionRef<absl::StatusOr<std::vector<std::string>>(
+    const std::vector<std::string>& names)>;
+
+// Fetches the chosen files of the hub's data set `name`.
 absl::StatusOr<DatasetFiles> FetchDataset(
-    std::string_view name, std::string_view revision,
-    const std::vector<std::string>& globs,
+    std::string_view name, std::string_view revision, ChooseFiles choose,
     const HubSettings& settings = HubSettings::FromEnvironment());
 
 // Whether `name` has the form of a repository's name: NAME or OWNER/NAME.

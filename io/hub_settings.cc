@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr int kMaxTimeoutSeconds = 3600;
 
 fs::path Home() {
-  const std::string home = FirstVariable({"HOME"});
+  std::string home = FirstVariable({"HOME"});
   if (!home.empty()) return home;
   const passwd* user = getpwuid(getuid());
   return user != nullptr ? user->pw_dir : ".";

@@ -101,7 +101,7 @@ class TextDecoder {
       if (plain > 0) {
         text.append(rest.substr(0, plain));
         rest.remove_prefix(plain);
-        previous_ = text.back();
+        previous_ = static_cast<uint8_t>(text.back());
         continue;
       }
       const Character next =
