@@ -109,7 +109,7 @@ class ReferenceKernels final : public Kernels {
   void Add(const Tensor& term, const Tensor& sum) override { sum.add_(term); }
 
   void AddRows(const Tensor& x, const Tensor& sum) override {
-    sum.add_(x.sum(0));
+    AddIfDefined(x.sum(0), sum);
   }
 
   Tensor Gather(const Tensor& table, const Tensor& indices) override {

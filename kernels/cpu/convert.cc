@@ -152,9 +152,8 @@ HWY_MAYBE_UNUSED void TransposeBlock(const Grid in, const Grid out) {
   });
 }
 
-#if HWY_NATIVE_DOT_BF16
-
-void RoundBlock(const Grid in, const Stored out, bool whole_pairs) {
+HWY_MAYBE_UNUSED void RoundBlock(const Grid in, const Stored out,
+                                 bool whole_pairs) {
   const hn::Rebind<hwy::bfloat16_t, Floats> halves;
   for (int64_t row = 0; row < in.rows; ++row) {
     auto* to = out.Row<hwy::bfloat16_t>(row);
@@ -166,7 +165,7 @@ void RoundBlock(const Grid in, const Stored out, bool whole_pairs) {
   }
 }
 
-void PairRows(const Stored in, const Grid out) {
+HWY_MAYBE_UNUSED void PairRows(const Stored in, const Grid out) {
   for (int64_t row = 0; row < in.rows; row += 2) {
     const auto* even = in.Row<hwy::bfloat16_t>(row);
     const auto* odd = even + in.stride;
@@ -183,8 +182,6 @@ void PairRows(const Stored in, const Grid out) {
   }
 }
 
-#endif  // HWY_NATIVE_DOT_BF16
-
 }  // namespace
 }  // namespace temper::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -200,12 +197,13 @@ void TransposeBlock(CpuIsa isa, const Grid& in, const Grid& out) {
   TEMPER_FOR_ISA(isa, TransposeBlock)(in, out);
 }
 
-void RoundBlock(const Grid& in, const Stored& out, bool whole_pairs) {
-  N_AVX3_ZEN4::RoundBlock(in, out, whole_pairs);
+void RoundBlock(CpuIsa isa, const Grid& in, const Stored& out,
+                bool whole_pairs) {
+  TEMPER_FOR_BF16_ISA(isa, RoundBlock)(in, out, whole_pairs);
 }
 
-void PairRows(const Stored& in, const Grid& out) {
-  N_AVX3_ZEN4::PairRows(in, out);
+void PairRows(CpuIsa isa, const Stored& in, const Grid& out) {
+  TEMPER_FOR_BF16_ISA(isa, PairRows)(in, out);
 }
 
 }  // namespace temper::kernels::cpu

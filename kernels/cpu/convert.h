@@ -15,15 +15,16 @@ void WidenBlock(CpuIsa isa, const Stored& in, const Grid& out);
 // Writes in[i][j] to out[j][i].
 void TransposeBlock(CpuIsa isa, const Grid& in, const Grid& out);
 
-// The two below require AVX512-BF16.
+// With AVX-512, the two below require AVX512-BF16.
 
 // Rounds `in` to bf16, to nearest even. `out` may start where `in` does. With
 // `whole_pairs`, a row of odd length gets a zero at its end.
-void RoundBlock(const Grid& in, const Stored& out, bool whole_pairs);
+void RoundBlock(CpuIsa isa, const Grid& in, const Stored& out,
+                bool whole_pairs);
 
 // Pairs element j of rows 2i and 2i + 1 of `in`, which is bf16, in out[i][j].
 // An odd last row is paired with zeros.
-void PairRows(const Stored& in, const Grid& out);
+void PairRows(CpuIsa isa, const Stored& in, const Grid& out);
 
 }  // namespace temper::kernels::cpu
 

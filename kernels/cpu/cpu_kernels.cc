@@ -144,7 +144,8 @@ class CpuKernels final : public Kernels {
     const Grid from = GridOf(x);
     const cpu::Stored to = StoredOf(out);
     workers_.ForRanges(from.rows, from.columns, [&](Range rows) {
-      cpu::RoundBlock(from.Rows(rows), to.Block(rows, {0, to.columns}),
+      cpu::RoundBlock(workers_.isa(), from.Rows(rows),
+                      to.Block(rows, {0, to.columns}),
                       /*whole_pairs=*/false);
     });
     return out;

@@ -10,19 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace temper::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <bool kPairs>
-HWY_INLINE Vec MultiplyAdd(Vec a, Vec b, Vec sum) {
-  if constexpr (kPairs) {
-    const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
-    // Stays unused where the instruction is native.
-    Vec second_sum = hn::Zero(kFloats);
-    return hn::ReorderWidenMulAccumulate(
-        kFloats, hn::BitCast(pairs, a), hn::BitCast(pairs, b), sum, second_sum);
-  } else {
-    return hn::MulAdd(a, b, sum);
-  }
-}
-
 // The sums of kRows rows by kVectors vectors, held in registers. A tile of one
 // vector may be cut short by the edge of the output.
 template <bool kPairs, int kRows, int kVectors>
@@ -195,9 +182,9 @@ void Multiply(CpuIsa isa, absl::Span<const Segment> segments, const Grid& out,
   TEMPER_FOR_ISA(isa, Multiply<false>)(segments, out, ends);
 }
 
-void MultiplyPairs(absl::Span<const Segment> segments, const Grid& out,
-                   const Ends& ends) {
-  N_AVX3_ZEN4::Multiply<true>(segments, out, ends);
+void MultiplyPairs(CpuIsa isa, absl::Span<const Segment> segments,
+                   const Grid& out, const Ends& ends) {
+  TEMPER_FOR_BF16_ISA(isa, Multiply<true>)(segments, out, ends);
 }
 
 void AddDots(CpuIsa isa, const Grid& left, const Stored& right,

@@ -42,10 +42,10 @@ struct Ends {
 void Multiply(CpuIsa isa, absl::Span<const Segment> segments, const Grid& out,
               const Ends& ends = {});
 
-// The same where each word of an operand holds k and k + 1 in bf16. Requires
-// AVX512-BF16.
-void MultiplyPairs(absl::Span<const Segment> segments, const Grid& out,
-                   const Ends& ends);
+// The same where each word of an operand holds k and k + 1 in bf16. With
+// AVX-512, requires AVX512-BF16.
+void MultiplyPairs(CpuIsa isa, absl::Span<const Segment> segments,
+                   const Grid& out, const Ends& ends);
 
 // Adds the dot product of row i of `left` and row j of `right` to out[i][j].
 // `right` may not be in 4 bits.

@@ -23,10 +23,12 @@ absl::StatusOr<CpuOptions> ResolveCpuOptions(const CpuOptions& wanted) {
   }
   const bool avx512 =
       wanted.isa != CpuIsa::kAvx2 && (supported & HWY_AVX3) != 0;
-  return CpuOptions{
-      .threads = wanted.threads,
-      .isa = avx512 ? CpuIsa::kAvx512 : CpuIsa::kAvx2,
-      .bf16 = wanted.bf16 && avx512 && (supported & HWY_AVX3_ZEN4) != 0};
+  const bool has_bf16 =
+      avx512 ? (supported & HWY_AVX3_ZEN4) != 0 : wanted.emulate_bf16;
+  return CpuOptions{.threads = wanted.threads,
+                    .isa = avx512 ? CpuIsa::kAvx512 : CpuIsa::kAvx2,
+                    .bf16 = wanted.bf16 && has_bf16,
+                    .emulate_bf16 = wanted.emulate_bf16};
 }
 
 }  // namespace temper::kernels

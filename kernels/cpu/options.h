@@ -21,10 +21,13 @@ struct CpuOptions {
   CpuIsa isa = CpuIsa::kAuto;
   // Whether to multiply in bf16 if the instructions in use can.
   bool bf16 = false;
+  // For tests: lets AVX2 emulate bf16 products, more slowly than fp32 ones.
+  bool emulate_bf16 = false;
 };
 
 // Returns what `wanted` comes to on this machine: `isa` is the one in use, and
-// `bf16` stays set only with AVX512-BF16. Refuses a CPU without AVX2 and FMA.
+// `bf16` stays set only with the AVX512-BF16 of AMD's Zen 4 and later, or
+// `emulate_bf16`. Refuses a CPU without AVX2 and FMA.
 absl::StatusOr<CpuOptions> ResolveCpuOptions(const CpuOptions& wanted);
 
 }  // namespace temper::kernels

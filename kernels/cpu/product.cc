@@ -67,7 +67,7 @@ Stored InBf16(CpuIsa isa, const Stored& block, Staging& staging) {
   }
   const Stored halves =
       AsHalves(staging.Shaped(block.rows, block.columns), block.columns);
-  RoundBlock(InFp32(isa, block, staging), halves, /*whole_pairs=*/true);
+  RoundBlock(isa, InFp32(isa, block, staging), halves, /*whole_pairs=*/true);
   return halves;
 }
 
@@ -93,7 +93,7 @@ void PackRightPairs(CpuIsa isa, const Operand& right, const Grid& out) {
                 TransposeBlock(isa, AsPairs(halves),
                                out.Block({across.begin / 2}, down));
               } else {
-                PairRows(halves, out.Block({down.begin / 2}, across));
+                PairRows(isa, halves, out.Block({down.begin / 2}, across));
               }
             });
 }
@@ -102,13 +102,13 @@ void PackRightPairs(CpuIsa isa, const Operand& right, const Grid& out) {
 void PackLeftPairs(CpuIsa isa, const Operand& left, const Grid& out) {
   const Stored halves = AsHalves(out, left.columns());
   if (!left.transposed) {
-    return RoundBlock(left.stored.AsGrid(), halves, /*whole_pairs=*/true);
+    return RoundBlock(isa, left.stored.AsGrid(), halves, /*whole_pairs=*/true);
   }
   Staging staging;
   ForBlocks(left.rows(), left.columns(), 64, [&](Range down, Range across) {
     const Grid wide = staging.Shaped(down.count, across.count);
     TransposeBlock(isa, left.Block(down, across).stored.AsGrid(), wide);
-    RoundBlock(wide, halves.Block(down, across), /*whole_pairs=*/true);
+    RoundBlock(isa, wide, halves.Block(down, across), /*whole_pairs=*/true);
   });
 }
 
@@ -242,7 +242,7 @@ class BlockedProduct {
     const Grid block = out.Block(task.rows, task.columns);
     const Ends block_ends = ends.Block(task.rows, task.columns);
     if (pairs_) {
-      MultiplyPairs(segments, block, block_ends);
+      MultiplyPairs(workers_.isa(), segments, block, block_ends);
     } else {
       Multiply(workers_.isa(), segments, block, block_ends);
     }

@@ -30,6 +30,26 @@ inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 HWY_INLINE Vec Splat(float value) { return hn::Set(kFloats, value); }
 
+// Returns a * b + sum, fused. With kPairs, each lane of `a` and `b` holds two
+// bf16 values, and both products are added.
+template <bool kPairs>
+HWY_INLINE Vec MultiplyAdd(Vec a, Vec b, Vec sum) {
+  if constexpr (kPairs) {
+    const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
+    const auto x = hn::BitCast(pairs, a);
+    const auto y = hn::BitCast(pairs, b);
+#if HWY_NATIVE_DOT_BF16
+    // Stays unused, since the instruction adds both products to one sum.
+    Vec second_sum = hn::Zero(kFloats);
+    return hn::ReorderWidenMulAccumulate(kFloats, x, y, sum, second_sum);
+#else
+    return hn::MulEvenAdd(kFloats, x, y, hn::MulOddAdd(kFloats, x, y, sum));
+#endif
+  } else {
+    return hn::MulAdd(a, b, sum);
+  }
+}
+
 // One vector's worth of a run, starting at element `at`. Only the last may have
 // fewer than kLanes elements; its other lanes load as zero.
 struct Lanes {

@@ -17,6 +17,9 @@ namespace temper::kernels::cpu {
 // Names the version of `name` that Highway compiled for `isa`.
 #define TEMPER_FOR_ISA(isa, name) \
   ((isa) == CpuIsa::kAvx2 ? N_AVX2::name : N_AVX3::name)
+// The same for work in bf16, which AVX2 only emulates.
+#define TEMPER_FOR_BF16_ISA(isa, name) \
+  ((isa) == CpuIsa::kAvx2 ? N_AVX2::name : N_AVX3_ZEN4::name)
 
 // For one calling thread.
 class Workers {

@@ -1,0 +1,289 @@
+#include <cmath>
+#include <vector>
+
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/reference.h"
+#include "kernels/samples.h"
+#include "kernels/testing.h"
+
+namespace temper::kernels {
+namespace {
+
+using at::Tensor;
+
+Kernels& Twin() {
+  static Kernels* const kTwin = MakeReferenceKernels().release();
+  return *kTwin;
+}
+
+struct Problem {
+  std::vector<Term> terms;
+  Tensor start;
+  ProductOptions options;
+
+  // Writes into the middle of a larger matrix, whose rest must not change.
+  Tensor Solve(Kernels& kernels) const {
+    const Tensor frame =
+        start.new_full({start.size(0) + 2, start.size(1) + 5}, 7);
+    const Tensor out =
+        frame.narrow(0, 1, start.size(0)).narrow(1, 3, start.size(1));
+    kernels.Product(terms, out.copy_(start), options);
+    Tensor result = out.clone();
+    out.fill_(7);
+    EXPECT_TRUE(frame.eq(7).all().item<bool>());
+    return result;
+  }
+
+  // A sum of n terms errs by at most n roundings of the sum of their sizes, in
+  // any order. The twin errs too.
+  Tensor Tolerance() const {
+    Problem sizes{.start = start.abs(), .options = options};
+    int64_t roundings = 4;
+    for (const auto& [left, right] : terms) {
+      sizes.terms.push_back({left.abs(), {Twin().Widen(right).abs()}});
+      roundings += left.size(1);
+    }
+    for (Tensor* end : {&sizes.options.bias, &sizes.options.addend}) {
+      if (end->defined()) *end = end->abs();
+    }
+    return sizes.Solve(Twin()).mul(2 * kRoundoff * roundings);
+  }
+
+  // The same product for some of the tokens.
+  Problem Rows(int64_t begin, int64_t count) const {
+    Problem part = *this;
+    for (Term& term : part.terms) term.left = term.left.narrow(0, begin, count);
+    part.start = start.narrow(0, begin, count);
+    if (options.addend.defined()) {
+      part.options.addend = options.addend.narrow(0, begin, count);
+    }
+    return part;
+  }
+};
+
+constexpr at::ScalarType kFourBit = at::kByte;
+
+Matrix MakeRight(Samples& samples, int64_t k, int64_t n, bool transposed,
+                 at::ScalarType type, FourBitFormat format = {}) {
+  format.rows = transposed ? n : k;
+  format.columns = transposed ? k : n;
+  const Matrix stored =
+      type == kFourBit && k * n > 0
+          ? samples.FourBit(format)
+          : Matrix{samples.Values({format.rows, format.columns})
+                       .to(type == kFourBit ? at::kFloat : type)};
+  return transposed ? stored.Transposed() : stored;
+}
+
+// Draws sizes on both sides of every edge of a tile, a panel and a pass.
+Problem RandomProblem(uint64_t seed) {
+  Random random{RandomKey(seed)};
+  Samples samples(seed);
+  const auto pick = [&]<typename T>(std::initializer_list<T> choices) {
+    return choices.begin()[random.Below(std::ssize(choices))];
+  };
+  const auto flip = [&] { return random.Below(2) == 1; };
+  const int64_t m = pick({0, 1, 2, 5, 6, 13, 16, 17, 33, 100, 1100});
+  const int64_t n = pick({1, 7, 8, 16, 24, 33, 64, 80, m > 100 ? 65 : 203});
+  Problem problem{.start = samples.Values({m, n})};
+  for (int64_t terms = pick({1, 1, 2, 3}); terms > 0; --terms) {
+    const int64_t k =
+        pick({0, 1, 16, 31, 64, 192, m * n > 4000 ? 97 : pick({801, 3300})});
+    problem.terms.push_back(
+        {random.Below(3) == 0 ? samples.Values({k, m}).t()
+                              : samples.Values({m, k}),
+         MakeRight(samples, k, n, flip(),
+                   pick({at::kFloat, at::kBFloat16, at::kHalf, kFourBit}))});
+  }
+  problem.options = {
+      .accumulate = flip(),
+      .scale = pick({1.0F, 0.3F}),
+      .bias = flip() ? samples.Values({n}).to(pick({at::kFloat, at::kBFloat16}))
+                     : Tensor(),
+      .addend = flip() ? samples.Values({m, n}) : Tensor()};
+  return problem;
+}
+
+// Checks against the twin, and that all of `variants` agree to the bit.
+void Check(const Problem& problem, const Problem& for_twin,
+           const std::vector<Variant>& variants) {
+  const Tensor first = problem.Solve(*variants.front().kernels);
+  EXPECT_TRUE(Within(first, for_twin.Solve(Twin()), for_twin.Tolerance()));
+  for (const auto& [name, kernels] : variants) {
+    EXPECT_TRUE(SameBits(problem.Solve(*kernels), first)) << name;
+  }
+}
+
+// Returns element (i, j) as the contract spells it out.
+float Chain(const Problem& problem, int64_t i, int64_t j) {
+  const ProductOptions& options = problem.options;
+  float sum = options.accumulate ? problem.start[i][j].item<float>() : 0;
+  for (const auto& [left, right] : problem.terms) {
+    const Tensor wide = Twin().Widen(right);
+    const auto a = left.accessor<float, 2>();
+    const auto b = wide.accessor<float, 2>();
+    for (int64_t k = 0; k < a.size(1); ++k) {
+      sum = std::fma(a[i][k], b[k][j], sum);
+    }
+  }
+  sum *= options.scale;
+  if (options.bias.defined()) sum += options.bias[j].item<float>();
+  if (options.addend.defined()) sum += options.addend[i][j].item<float>();
+  return sum;
+}
+
+TEST(ProductTest, IsOneChainOfFusedMultiplyAddsAndMatchesTheTwin) {
+  for (uint64_t seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    const Problem problem = RandomProblem(seed);
+    Check(problem, problem, CpuVariants());
+    const Tensor out = problem.Solve(*CpuVariants().front().kernels);
+    if (out.numel() == 0) continue;
+    const int64_t i = out.size(0) - 1;
+    const int64_t j = out.size(1) - 1;
+    EXPECT_EQ(out[0][j / 2].item<float>(), Chain(problem, 0, j / 2));
+    EXPECT_EQ(out[i][j].item<float>(), Chain(problem, i, j));
+  }
+}
+
+// A LoRA projection of `rows` tokens.
+Problem Projection(int64_t rows, int64_t k, at::ScalarType type) {
+  Samples samples;
+  constexpr int64_t kColumns = 83;
+  return {.terms = {{samples.Values({rows, k}),
+                     MakeRight(samples, k, kColumns, true, type)},
+                    {samples.Values({rows, 5}),
+                     MakeRight(samples, 5, kColumns, true, at::kFloat)}},
+          .start = samples.Values({rows, kColumns}),
+          .options = {.scale = 2,
+                      .bias = samples.Values({kColumns}),
+                      .addend = samples.Values({rows, kColumns})}};
+}
+
+void ExpectRowsIndependent(const Problem& problem, Kernels& kernels) {
+  const Tensor whole = problem.Solve(kernels);
+  for (const int64_t count : {1, 3, whole.size(0) > 40 ? 33 : 4}) {
+    EXPECT_TRUE(SameBits(problem.Rows(2, count).Solve(kernels),
+                         whole.narrow(0, 2, count)));
+  }
+}
+
+TEST(ProductTest, ATokensResultDoesNotDependOnTheOthers) {
+  ExpectRowsIndependent(Projection(50, 900, at::kBFloat16),
+                        *CpuVariants().back().kernels);
+}
+
+TEST(ProductTest, AGradientTakenInPiecesHasTheBitsOfTheWhole) {
+  Samples samples;
+  Kernels& kernels = *CpuVariants().back().kernels;
+  for (const int64_t outputs : {16, 70}) {
+    const Tensor d_y = samples.Values({900, outputs});
+    const Tensor x = samples.Values({900, 45});
+    const Tensor whole = x.new_zeros({outputs, 45});
+    const Tensor pieces = whole.clone();
+    kernels.Product({{d_y.t(), {x}}}, whole, {.accumulate = true});
+    for (const auto& [begin, end] : {std::pair{0, 7}, {7, 7}, {7, 900}}) {
+      kernels.Product(
+          {{d_y.slice(0, begin, end).t(), {x.slice(0, begin, end)}}}, pieces,
+          {.accumulate = true});
+    }
+    EXPECT_TRUE(SameBits(pieces, whole));
+  }
+}
+
+TEST(ProductTest, FewRowsMatchTheTwinInAnOrderOfTheirOwn) {
+  for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf, kFourBit}) {
+    for (const int64_t k : {3, 16, 57, 128, 1100, 1216}) {
+      SCOPED_TRACE(testing::Message() << type << ", k " << k);
+      Problem problem = Projection(7, k, type);
+      problem.options.few_rows = true;
+      problem.options.accumulate = k == 57;
+      Check(problem, problem, CpuVariants());
+      ExpectRowsIndependent(problem, *CpuVariants().back().kernels);
+    }
+  }
+}
+
+// Natively too, where the machine can.
+std::vector<std::vector<Variant>> Bf16Variants() {
+  std::vector<std::vector<Variant>> groups;
+  for (const CpuIsa isa : {CpuIsa::kAvx2, CpuIsa::kAvx512}) {
+    CpuOptions options{.isa = isa, .bf16 = true, .emulate_bf16 = true};
+    const CpuOptions resolved = Must(ResolveCpuOptions(options));
+    if (resolved.isa != isa || !resolved.bf16) continue;
+    std::vector<Variant>& group = groups.emplace_back();
+    for (const int threads : {1, 3}) {
+      options.threads = threads;
+      group.push_back(
+          {std::string(CpuIsaName(isa)), Must(MakeCpuKernels(options))});
+    }
+  }
+  return groups;
+}
+
+Tensor Rounded(const Tensor& x) { return x.to(at::kBFloat16).to(at::kFloat); }
+
+TEST(Bf16Test, ProductsRoundTheirInputsAndSumInFp32) {
+  for (const std::vector<Variant>& variants : Bf16Variants()) {
+    Kernels& kernels = *variants.front().kernels;
+    ASSERT_TRUE(kernels.uses_bf16());
+    for (uint64_t seed = 0; seed < 120; ++seed) {
+      SCOPED_TRACE(seed);
+      const Problem problem = RandomProblem(seed);
+      // Thin products may stay in fp32.
+      if (std::ranges::min(problem.start.sizes()) <= 32) continue;
+      Problem rounded = problem;
+      for (Term& term : rounded.terms) {
+        term = {Rounded(term.left), {Rounded(Twin().Widen(term.right))}};
+      }
+      Check(problem, rounded, variants);
+    }
+    Problem problem = Projection(50, 1701, at::kBFloat16);
+    ExpectRowsIndependent(problem, kernels);
+    problem.options.always_fp32 = true;
+    EXPECT_TRUE(SameBits(problem.Solve(kernels),
+                         problem.Solve(*CpuVariants().front().kernels)));
+  }
+}
+
+TEST(Bf16Test, StashRoundsToNearestEven) {
+  const Tensor x = Samples().Values({9, 37});
+  x[0][0] = 1 + 0x1p-8;
+  x[0][1] = 1 + 0x3p-8;
+  for (const std::vector<Variant>& variants : Bf16Variants()) {
+    Kernels& kernels = *variants.back().kernels;
+    EXPECT_EQ(kernels.Stash(x).scalar_type(), at::kBFloat16);
+    EXPECT_TRUE(SameBits(kernels.Unstash(kernels.Stash(x)), Rounded(x)));
+  }
+  Kernels& fp32 = *CpuVariants().front().kernels;
+  EXPECT_TRUE(fp32.Unstash(fp32.Stash(x)).is_same(x));
+}
+
+TEST(WidenTest, IsExactForEveryStorage) {
+  Samples samples;
+  std::vector<Matrix> matrices;
+  for (const bool transposed : {false, true}) {
+    for (const auto& [k, n] : {std::pair{37, 91}, {128, 192}}) {
+      for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf}) {
+        matrices.push_back(MakeRight(samples, k, n, transposed, type));
+      }
+      for (const FourBitFormat& format : std::vector<FourBitFormat>{
+               {},
+               {.code = FourBitCode::kFp4, .block_size = 32},
+               {.rounding = FourBitRounding::kBFloat16, .nested = false},
+               {.rounding = FourBitRounding::kFloat32, .block_size = 4096}}) {
+        matrices.push_back(
+            MakeRight(samples, k, n, transposed, kFourBit, format));
+      }
+    }
+  }
+  for (const Matrix& matrix : matrices) {
+    for (const auto& [name, kernels] : CpuVariants()) {
+      EXPECT_TRUE(SameBits(kernels->Widen(matrix), Twin().Widen(matrix)))
+          << name << ", matrix " << &matrix - matrices.data();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace temper::kernels

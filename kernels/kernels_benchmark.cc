@@ -1,0 +1,270 @@
+// Times every operation of the fused kernels on the shapes of SmolLM2-135M.
+// Arguments start with the threads and the tokens. Compare FLOP/s with what
+// //kernels:fma_limit prints.
+//
+//   bazel run //kernels:kernels_benchmark -- --benchmark_filter=Forward
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "benchmark/benchmark.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu_allocator.h"
+#include "kernels/samples.h"
+
+namespace temper::kernels {
+namespace {
+
+using at::Tensor;
+
+constexpr int64_t kHidden = 576;
+constexpr int64_t kInner = 1536;
+constexpr int64_t kHeads = 9;
+constexpr int64_t kKeyHeads = 3;
+constexpr int64_t kHeadDim = 64;
+constexpr int64_t kVocabulary = 49152;
+constexpr int64_t kRank = 16;
+
+// One benchmark's kernels and inputs.
+struct Bench : Samples {
+  explicit Bench(benchmark::State& benchmark_state, bool bf16 = false)
+      : state(benchmark_state), rows(state.range(1)) {
+    InstallCpuAllocator();
+    kernels = MakeCpuKernels(
+                  {.threads = static_cast<int>(state.range(0)), .bf16 = bf16})
+                  .value();
+    if (bf16 && !kernels->uses_bf16()) state.SkipWithMessage("no AVX512-BF16");
+  }
+
+  // Reports the rate of `amount`, which is what one call does, in `unit`.
+  void Time(const char* unit, int64_t amount,
+            const std::function<void()>& call) {
+    call();
+    while (state.KeepRunning()) call();
+    state.counters[unit] = {static_cast<double>(amount),
+                            benchmark::Counter::kIsIterationInvariantRate};
+  }
+
+  benchmark::State& state;
+  int64_t rows;
+  std::unique_ptr<Kernels> kernels;
+};
+
+enum class Weights : uint8_t { kFp32, kBf16, kFourBit, kBf16Products };
+
+// Copies of a weight that together overflow the caches, as a model's layers do.
+class ColdWeights {
+ public:
+  ColdWeights(Samples& samples, Weights type, int64_t rows, int64_t columns) {
+    const Matrix first =
+        type == Weights::kFourBit
+            ? samples.FourBit({rows, columns})
+            : Matrix{
+                  samples.Values({rows, columns})
+                      .to(type == Weights::kFp32 ? at::kFloat : at::kBFloat16)};
+    constexpr int64_t kBytes = int64_t{64} << 20;
+    bytes_ = static_cast<int64_t>(first.data.nbytes());
+    for (int64_t total = 0; total < kBytes; total += bytes_) {
+      copies_.push_back({first.data.clone(), first.four_bit});
+    }
+  }
+
+  int64_t bytes() const { return bytes_; }
+  const Matrix& Next() { return copies_[next_++ % copies_.size()]; }
+
+ private:
+  std::vector<Matrix> copies_;
+  size_t next_ = 0;
+  int64_t bytes_;
+};
+
+enum class Use : uint8_t { kForward, kBackward, kDecode };
+
+// The further arguments are k and the output's columns.
+void Project(benchmark::State& state, Use use, Weights type) {
+  Bench b(state, type == Weights::kBf16Products);
+  const int64_t k = state.range(2);
+  const int64_t n = state.range(3);
+  const bool back = use == Use::kBackward;
+  ColdWeights weights(b, type, back ? k : n, back ? n : k);
+  const Tensor x = b.Values({b.rows, k});
+  const Tensor out = b.Values({b.rows, n});
+  const bool decode = use == Use::kDecode;
+  b.Time(decode ? "bytes" : "FLOP",
+         decode ? weights.bytes() : 2 * b.rows * k * n, [&] {
+           const Matrix& weight = weights.Next();
+           b.kernels->Product({{x, back ? weight : weight.Transposed()}}, out,
+                              {.few_rows = decode});
+         });
+}
+
+// The further arguments are the weight's rows and columns.
+void WeightGradient(benchmark::State& state) {
+  Bench b(state);
+  const Tensor d_y = b.Values({b.rows, state.range(2)}).t();
+  const Tensor x = b.Values({b.rows, state.range(3)});
+  const Tensor gradient = b.Values({state.range(2), state.range(3)});
+  b.Time("FLOP", 2 * b.rows * gradient.numel(), [&] {
+    b.kernels->Product({{d_y, {x}}}, gradient, {.accumulate = true});
+  });
+}
+
+void Attention(benchmark::State& state, bool backward) {
+  Bench b(state);
+  const AttentionLayout layout{DocumentSpans({b.rows}), kHeadDim};
+  const Qkv qkv = b.Heads(b.rows, b.rows, kHeads, kKeyHeads, kHeadDim);
+  const Attended attended = b.kernels->Attention(qkv, layout);
+  // Backward also takes the scores again, which is not counted.
+  const int64_t products = backward ? 4 : 2;
+  b.Time("FLOP", products * kHidden * b.rows * (b.rows + 1), [&] {
+    if (backward) {
+      b.kernels->AttentionBackward(qkv.query, qkv, attended, layout);
+    } else {
+      b.kernels->Attention(qkv, layout);
+    }
+  });
+}
+
+// Matrices and vectors for the operations that work row by row.
+struct Rows {
+  Tensor x;
+  Tensor y;
+  Tensor z;
+  Tensor gain;
+  Tensor angles;
+  Tensor indices;
+  Tensor weights;
+};
+
+struct RowOperation {
+  const char* name;
+  int64_t columns;
+  void (*call)(Kernels& k, const Rows& r);
+};
+
+constexpr float kEpsilon = 1e-5F;
+
+const RowOperation kRowOperations[] = {
+    {"Widen", kHidden, [](Kernels& k, const Rows& r) { k.Widen({r.x}); }},
+    {"Add", kHidden, [](Kernels& k, const Rows& r) { k.Add(r.x, r.y); }},
+    {"AddRows", kHidden,
+     [](Kernels& k, const Rows& r) { k.AddRows(r.x, r.gain); }},
+    {"Gather", kHidden,
+     [](Kernels& k, const Rows& r) { k.Gather(r.x, r.indices); }},
+    {"GatherBackward", kHidden,
+     [](Kernels& k, const Rows& r) { k.GatherBackward(r.x, r.indices, r.y); }},
+    {"RmsNorm", kHidden,
+     [](Kernels& k, const Rows& r) { k.RmsNorm(r.x, r.gain, kEpsilon); }},
+    {"RmsNormBackward", kHidden,
+     [](Kernels& k, const Rows& r) {
+       k.RmsNormBackward(r.y, r.x, r.gain, kEpsilon, r.z, {});
+     }},
+    {"LayerNorm", kHidden,
+     [](Kernels& k, const Rows& r) {
+       k.LayerNorm(r.x, r.gain, r.gain, kEpsilon);
+     }},
+    {"LayerNormBackward", kHidden,
+     [](Kernels& k, const Rows& r) {
+       k.LayerNormBackward(r.y, r.x, r.gain, kEpsilon, r.z, {}, {});
+     }},
+    {"Rope", kHidden,
+     [](Kernels& k, const Rows& r) {
+       k.Rope(r.x, r.angles, r.angles, /*backward=*/false);
+     }},
+    {"SwiGlu", kInner, [](Kernels& k, const Rows& r) { k.SwiGlu(r.x, r.y); }},
+    {"SwiGluBackward", kInner,
+     [](Kernels& k, const Rows& r) { k.SwiGluBackward(r.z, r.x, r.y); }},
+    {"Gelu", kInner, [](Kernels& k, const Rows& r) { k.Gelu(r.x); }},
+    {"GeluBackward", kInner,
+     [](Kernels& k, const Rows& r) { k.GeluBackward(r.y, r.x); }},
+    {"Dropout", kHidden,
+     [](Kernels& k, const Rows& r) {
+       k.Dropout(r.x, {0.05F, r.indices.to(at::kLong)});
+     }},
+    {"CrossEntropy", kVocabulary,
+     [](Kernels& k, const Rows& r) {
+       k.CrossEntropy(r.x, r.indices, r.weights);
+     }},
+    {"Summarize", kHidden, [](Kernels& k, const Rows& r) { k.Summarize(r.x); }},
+    {"AdamW", kInner,
+     [](Kernels& k, const Rows& r) {
+       k.AdamW({{r.x, r.z, r.y, r.z}}, {.beta1 = 0.9, .epsilon = 1e-8});
+     }},
+};
+
+void RowByRow(benchmark::State& state, const RowOperation& operation) {
+  Bench b(state);
+  const std::vector<int64_t> sizes = {b.rows, operation.columns};
+  // Zeros keep what works in place from drifting into subnormal numbers.
+  const Rows rows{.x = b.Values(sizes),
+                  .y = b.Values(sizes),
+                  .z = b.Values(sizes, 0),
+                  .gain = b.Values({operation.columns}),
+                  .angles = b.Values({b.rows, kHeadDim / 2}, 0),
+                  .indices = b.Indices(b.rows, b.rows),
+                  .weights = b.Values({b.rows})};
+  b.Time("elements", rows.x.numel(), [&] { operation.call(*b.kernels, rows); });
+}
+
+using Lists = std::vector<std::vector<int64_t>>;
+
+// Registers `function` for each count of tokens and each of `shapes`.
+template <typename Function, typename... Settings>
+void Add(const std::string& name, const std::vector<int64_t>& tokens,
+         const Lists& shapes, Function function, Settings... settings) {
+  auto* family = benchmark::RegisterBenchmark(name, function, settings...);
+  family->UseRealTime()->Unit(benchmark::kMicrosecond);
+  for (const int64_t threads : {1, 2}) {
+    for (const int64_t rows : tokens) {
+      for (std::vector<int64_t> arguments : shapes) {
+        arguments.insert(arguments.begin(), {threads, rows});
+        family->Args(arguments);
+      }
+    }
+  }
+}
+
+void RegisterAll() {
+  const std::vector<int64_t> tokens = {100, 400, 1500};
+  const Lists projections = {{kHidden, kKeyHeads * kHeadDim},
+                             {kHidden, kHidden},
+                             {kHidden, kInner},
+                             {kInner, kHidden}};
+  for (const auto& [name, type] :
+       {std::pair<std::string, Weights>{"Fp32", Weights::kFp32},
+        {"Bf16", Weights::kBf16},
+        {"FourBit", Weights::kFourBit},
+        {"Bf16Products", Weights::kBf16Products}}) {
+    Add("Forward" + name, tokens, projections, Project, Use::kForward, type);
+    Add("Backward" + name, tokens, projections, Project, Use::kBackward, type);
+    if (type == Weights::kBf16Products) continue;
+    Add("Decode" + name, {1, 8}, projections, Project, Use::kDecode, type);
+  }
+  Add("HeadForward", {300}, {{kHidden, kVocabulary}}, Project, Use::kForward,
+      Weights::kBf16);
+  Add("HeadBackward", {300}, {{kVocabulary, kHidden}}, Project, Use::kBackward,
+      Weights::kBf16);
+  const Lists to_rank = {{kHidden, kRank}, {kInner, kRank}};
+  Add("LoraForward", tokens, to_rank, Project, Use::kForward, Weights::kFp32);
+  Add("LoraBackward", tokens, to_rank, Project, Use::kBackward, Weights::kFp32);
+  Add("LoraGradient", tokens,
+      {{kRank, kHidden}, {kRank, kInner}, {kHidden, kRank}, {kInner, kRank}},
+      WeightGradient);
+  Add("WeightGradient", tokens, projections, WeightGradient);
+  Add("Attention", {200, 1500, 8192}, {{}}, Attention, false);
+  Add("AttentionBackward", {200, 1500, 8192}, {{}}, Attention, true);
+  for (const RowOperation& operation : kRowOperations) {
+    Add(operation.name, {300}, {{}}, RowByRow, operation);
+  }
+}
+
+}  // namespace
+}  // namespace temper::kernels
+
+int main(int argc, char** argv) {
+  temper::kernels::RegisterAll();
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  benchmark::RunSpecifiedBenchmarks();
+}

@@ -1,0 +1,66 @@
+#include "kernels/testing.h"
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cpu/cpu_kernels.h"
+
+namespace temper::kernels {
+namespace {
+
+using ::testing::AssertionFailure;
+using ::testing::AssertionResult;
+using ::testing::AssertionSuccess;
+
+AssertionResult NoneWrong(const at::Tensor& found, const at::Tensor& expected,
+                          const at::Tensor& wrong) {
+  if (found.sizes() != expected.sizes()) {
+    return AssertionFailure()
+           << "sizes are " << found.sizes() << ", not " << expected.sizes();
+  }
+  const at::Tensor places = wrong.flatten().nonzero();
+  if (places.numel() == 0) return AssertionSuccess();
+  const auto first = places[0].item<int64_t>();
+  return AssertionFailure()
+         << places.numel() << " elements of " << found.sizes()
+         << " are wrong. Element " << first << " is "
+         << found.flatten()[first].item<double>() << ", not "
+         << expected.flatten()[first].item<double>();
+}
+
+}  // namespace
+
+AssertionResult Within(const at::Tensor& found, const at::Tensor& expected,
+                       const at::Tensor& tolerance) {
+  // Written so that a NaN is wrong.
+  return NoneWrong(found, expected,
+                   found.sub(expected).abs().le(tolerance).logical_not());
+}
+
+AssertionResult WithinRoundings(const at::Tensor& found,
+                                const at::Tensor& expected, double roundings) {
+  const at::Tensor size =
+      expected.numel() == 0 ? expected : expected.abs().max();
+  return Within(found, expected, size.mul(roundings * kRoundoff));
+}
+
+AssertionResult SameBits(const at::Tensor& found, const at::Tensor& expected) {
+  return NoneWrong(found, expected,
+                   found.view(at::kInt).ne(expected.view(at::kInt)));
+}
+
+const std::vector<Variant>& CpuVariants() {
+  static const auto* const kVariants = [] {
+    auto* variants = new std::vector<Variant>;
+    for (const CpuIsa isa : {CpuIsa::kAvx2, CpuIsa::kAvx512}) {
+      if (Must(ResolveCpuOptions({.isa = isa})).isa != isa) continue;
+      for (const int threads : {1, 2, 7}) {
+        variants->push_back(
+            {absl::StrCat(CpuIsaName(isa), " on ", threads, " threads"),
+             Must(MakeCpuKernels({.threads = threads, .isa = isa}))});
+      }
+    }
+    return variants;
+  }();
+  return *kVariants;
+}
+
+}  // namespace temper::kernels
