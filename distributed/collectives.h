@@ -28,8 +28,8 @@ class Tensor;
 namespace temper::distributed {
 
 // An operation under way. Its tensors are kept alive, and must be left alone,
-// until Wait returns. Dropping it does not block. It must not outlive its
-// group.
+// until Wait returns. Dropping it does not block, but may hold the tensors for
+// as long as the group lives. It must not outlive its group.
 class [[nodiscard]] Pending {
  public:
   // One that has ended.
@@ -50,7 +50,7 @@ class [[nodiscard]] Pending {
 
 // Tensors are contiguous and taken as flat; an input and its output have one
 // dtype, which may be any. Autograd sees nothing. Sizes that do not fit are
-// bugs, and fail a CHECK.
+// bugs, and fail a CHECK. Only AllGather's tensors may overlap.
 class Group {
  public:
   virtual ~Group() = default;

@@ -1,14 +1,14 @@
 // One rank's connection to the others, from rendezvous to the job's end.
 //
-//   ABSL_ASSIGN_OR_RETURN(auto job, Job::Connect(placement, options));
+//   ABSL_ASSIGN_OR_RETURN(auto job, Job::Connect(placement, patience));
 //   return job->Finish(Train(*job));
 //
 // A job fails as a whole, for its first cause, such as "rank 2: a.jsonl:7:
 // ...". The causes are a rank that hands Finish an error, or dies, or falls
 // silent, or keeps the others waiting past the timeout. Ranks that are in
 // Finish get the cause from it. Any other may be deep in a computation, so a
-// background thread prints the cause and ends its process with the cause's exit
-// status.
+// background thread prints the cause, if the rank Reports it, and ends its
+// process with the cause's exit status.
 //
 // A job of one rank opens no socket and starts no thread.
 

@@ -22,6 +22,13 @@ struct Patience {
   }
 };
 
+// After so long without the other ranks, the user is told what is awaited.
+inline constexpr std::chrono::seconds kNoticeableWait(15);
+
+inline double Seconds(std::chrono::milliseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
 }  // namespace temper::distributed
 
 #endif  // TEMPER_DISTRIBUTED_PATIENCE_H_

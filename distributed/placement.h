@@ -1,9 +1,8 @@
 // Works out a process's place in a job from how it was started.
 //
-//   ABSL_ASSIGN_OR_RETURN(const Launch launch, PlanLaunch(nproc_per_node,
-//   gpus)); if (launch.starts_ranks) return RunLocalRanks(launch.placement,
-//   argv); ABSL_ASSIGN_OR_RETURN(auto job, Job::Connect(launch.placement,
-//   options));
+//   ABSL_ASSIGN_OR_RETURN(const Launch launch, PlanLaunch(nproc, gpus));
+//   if (launch.starts_ranks) return RunLocalRanks(launch.placement, argv);
+//   ABSL_ASSIGN_OR_RETURN(auto job, Job::Connect(launch.placement));
 
 #ifndef TEMPER_DISTRIBUTED_PLACEMENT_H_
 #define TEMPER_DISTRIBUTED_PLACEMENT_H_
@@ -38,6 +37,12 @@ struct Placement {
   // The cores that the scheduler gave this rank alone, or 0 if ranks share.
   int own_cores = 0;
 };
+
+// Whether this rank prints `failure`, which all ranks share. One a machine is
+// enough, unless a rank was lost (Unavailable), since it may be that one.
+inline bool Reports(const Placement& placement, const absl::Status& failure) {
+  return placement.local_rank == 0 || absl::IsUnavailable(failure);
+}
 
 struct Launch {
   // Whether this process is to start the machine's ranks, and not be one.

@@ -1,0 +1,84 @@
+// What the supervisor and a rank's monitor say to each other.
+
+#ifndef TEMPER_DISTRIBUTED_CHANNEL_H_
+#define TEMPER_DISTRIBUTED_CHANNEL_H_
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "distributed/socket.h"
+
+namespace temper::distributed {
+
+struct Message {
+  enum class Kind : uint8_t {
+    // From a rank: its rank, and as text the size of its world.
+    kHello,
+    // To a rank: all have arrived. The text is an address at which other
+    // machines reach rank 0's, if there are any.
+    kStart,
+    // From a rank: the milliseconds that it has waited for others, or kBusy.
+    // To a rank: nothing.
+    kBeat,
+    // From a rank, its own status; to a rank, the job's.
+    kOutcome,
+  };
+  static constexpr int64_t kBusy = -1;
+
+  static Message Outcome(const absl::Status& status);
+  absl::Status ToStatus() const;
+
+  Kind kind = Kind::kBeat;
+  int64_t number = 0;
+  std::string text;
+};
+
+// Messages over a socket. It never blocks. One thread may send while another
+// receives.
+class Channel {
+ public:
+  explicit Channel(Socket socket) : socket_(std::move(socket)) {}
+
+  const Socket& socket() const { return socket_; }
+
+  // Text past 8 KiB is cut. Losses are left to Receive and to silence to show.
+  void Send(const Message& message) const;
+
+  // Appends the messages that have arrived. Returns false once the peer has
+  // gone, or has sent what is not a message of this version.
+  bool Receive(std::vector<Message>& messages);
+
+ private:
+  Socket socket_;
+  std::string received_;
+};
+
+// Time as one thread has seen it pass. A job that was suspended as a whole must
+// not wake up to find every rank overdue.
+class AwakeClock {
+ public:
+  // Returns the time since construction, in which the gap between two calls
+  // counts as two seconds at most.
+  std::chrono::milliseconds Now();
+
+ private:
+  std::chrono::steady_clock::time_point last_ =
+      std::chrono::steady_clock::now();
+  std::chrono::steady_clock::duration awake_ = {};
+};
+
+// The causes that either end can find. `who` is such as "rank 2".
+absl::Status Died(const std::string& who);
+absl::Status FellSilent(const std::string& who,
+                        std::chrono::milliseconds silence);
+
+// Returns "rank 2" or "ranks 0-3, 7" for ascending `ranks`.
+std::string NameRanks(const std::vector<int>& ranks);
+
+}  // namespace temper::distributed
+
+#endif  // TEMPER_DISTRIBUTED_CHANNEL_H_

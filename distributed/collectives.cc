@@ -1,0 +1,117 @@
+#include "distributed/collectives.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ATen/core/Tensor.h"
+#include "ATen/ops/from_blob.h"
+#include "absl/log/check.h"
+
+namespace temper::distributed {
+namespace {
+
+at::Tensor Flat(const at::Tensor& tensor) {
+  CHECK(tensor.is_contiguous());
+  return tensor.tensor_data().view({tensor.numel()});
+}
+
+template <typename T>
+at::Tensor Borrow(absl::Span<T> values) {
+  return at::from_blob(values.data(), {std::ssize(values)},
+                       c10::CppTypeToScalarType<T>::value);
+}
+
+void CompleteSplits(int64_t elements, int parts, std::vector<int64_t>& splits) {
+  if (splits.empty()) splits.assign(parts, elements / parts);
+  CHECK_EQ(std::ssize(splits), parts);
+  CHECK_GE(std::ranges::min(splits), 0);
+  CHECK_EQ(std::reduce(splits.begin(), splits.end()), elements);
+}
+
+class SoloGroup final : public Group {
+ public:
+  SoloGroup() : Group(0, 1) {}
+
+ private:
+  Pending StartAllGather(const at::Tensor& input,
+                         const at::Tensor& output) override {
+    if (input.const_data_ptr() != output.const_data_ptr()) output.copy_(input);
+    return {};
+  }
+
+  Pending StartAllToAll(const at::Tensor& input, const at::Tensor& output,
+                        absl::Span<const int64_t> /*input_splits*/,
+                        absl::Span<const int64_t> /*output_splits*/) override {
+    return StartAllGather(input, output);
+  }
+
+  Pending StartAllReduce(const at::Tensor& /*tensor*/) override { return {}; }
+};
+
+}  // namespace
+
+absl::Status Pending::Wait() {
+  if (wait_) status_ = std::exchange(wait_, nullptr)();
+  return status_;
+}
+
+Pending Group::AllGather(const at::Tensor& input, const at::Tensor& output) {
+  CHECK(input.dtype() == output.dtype());
+  CHECK_EQ(input.numel() * size_, output.numel());
+  return StartAllGather(Flat(input), Flat(output));
+}
+
+Pending Group::AllToAll(const at::Tensor& input, const at::Tensor& output,
+                        std::vector<int64_t> input_splits,
+                        std::vector<int64_t> output_splits) {
+  CHECK(input.dtype() == output.dtype());
+  CompleteSplits(input.numel(), size_, input_splits);
+  CompleteSplits(output.numel(), size_, output_splits);
+  CHECK_EQ(input_splits[rank_], output_splits[rank_]);
+  return StartAllToAll(Flat(input), Flat(output), input_splits, output_splits);
+}
+
+Pending Group::AllReduce(const at::Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type();
+  CHECK(type == at::kFloat || type == at::kDouble || type == at::kLong);
+  if (tensor.numel() == 0) return {};
+  return StartAllReduce(Flat(tensor));
+}
+
+absl::Status Group::Sum(absl::Span<int64_t> values) {
+  return AllReduce(Borrow(values)).Wait();
+}
+
+absl::Status Group::Sum(absl::Span<double> values) {
+  return AllReduce(Borrow(values)).Wait();
+}
+
+absl::Status Group::Barrier() {
+  int64_t nothing = 0;
+  return Sum(absl::MakeSpan(&nothing, 1));
+}
+
+absl::StatusOr<std::vector<std::string>> Group::AllGatherStrings(
+    std::string_view bytes) {
+  std::vector<int64_t> sizes(size_);
+  sizes[rank_] = std::ssize(bytes);
+  ABSL_RETURN_IF_ERROR(Sum(absl::MakeSpan(sizes)));
+
+  const int64_t width = std::ranges::max(sizes);
+  std::vector<uint8_t> padded(width * size_);
+  std::ranges::copy(bytes, padded.begin() + rank_ * width);
+  const at::Tensor all = Borrow(absl::MakeSpan(padded));
+  ABSL_RETURN_IF_ERROR(
+      AllGather(all.narrow(0, rank_ * width, width), all).Wait());
+
+  std::vector<std::string> strings(size_);
+  for (int rank = 0; rank < size_; ++rank) {
+    const auto begin = padded.begin() + rank * width;
+    strings[rank].assign(begin, begin + sizes[rank]);
+  }
+  return strings;
+}
+
+std::unique_ptr<Group> MakeSoloGroup() { return std::make_unique<SoloGroup>(); }
+
+}  // namespace temper::distributed

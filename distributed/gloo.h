@@ -1,0 +1,49 @@
+// c10d's TCP store, and groups over its Gloo backend, for tensors on the CPU.
+
+#ifndef TEMPER_DISTRIBUTED_GLOO_H_
+#define TEMPER_DISTRIBUTED_GLOO_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "distributed/collectives.h"
+#include "distributed/monitor.h"
+#include "distributed/patience.h"
+#include "distributed/placement.h"
+
+namespace temper::distributed {
+
+class GlooNetwork {
+ public:
+  // Connects to the store, which rank 0 serves unless torchrun does.
+  static absl::StatusOr<std::unique_ptr<GlooNetwork>> Open(
+      const Placement& placement, const Patience& patience);
+
+  ~GlooNetwork();
+
+  // Returns the first `offer` that any rank made, and blocks until there is
+  // one. 0 offers nothing.
+  absl::StatusOr<int> SharePort(int offer);
+
+  // Binds later groups to `address`; in a job of several machines, to the
+  // interfaces of GLOO_SOCKET_IFNAME if that is set.
+  absl::Status Bind(const std::string& address);
+
+  // Blocks until all of `members`, this rank among them, have called it. A set
+  // of members may be asked for once. `monitor` must outlive the group's use.
+  absl::StatusOr<std::unique_ptr<Group>> MakeGroup(
+      const std::vector<int>& members, Monitor& monitor);
+
+ private:
+  struct State;
+
+  explicit GlooNetwork(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace temper::distributed
+
+#endif  // TEMPER_DISTRIBUTED_GLOO_H_

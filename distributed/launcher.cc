@@ -1,0 +1,200 @@
+#include "distributed/launcher.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "distributed/socket.h"
+
+namespace temper::distributed {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::array kSignals = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1};
+// Long enough for the ranks to hear the cause and print it.
+constexpr std::chrono::seconds kGrace(5);
+
+// Turns kSignals into bytes on a pipe while it lives, whichever thread gets
+// them. Only one may exist at a time.
+class SignalPipe {
+ public:
+  SignalPipe() {
+    if (pipe2(ends_.data(), O_CLOEXEC | O_NONBLOCK) != 0) return;
+    struct sigaction action = {};
+    action.sa_handler = [](int signal) {
+      const int saved = errno;
+      const char byte = static_cast<char>(signal);
+      [[maybe_unused]] const ssize_t written = write(ends_[1], &byte, 1);
+      errno = saved;
+    };
+    action.sa_flags = SA_RESTART | SA_NOCLDSTOP;
+    for (size_t i = 0; i < kSignals.size(); ++i) {
+      sigaction(kSignals[i], &action, &previous_[i]);
+    }
+    open_ = true;
+  }
+
+  SignalPipe(const SignalPipe&) = delete;
+  SignalPipe& operator=(const SignalPipe&) = delete;
+
+  ~SignalPipe() {
+    if (!open_) return;
+    for (size_t i = 0; i < kSignals.size(); ++i) {
+      sigaction(kSignals[i], &previous_[i], nullptr);
+    }
+    for (const int end : ends_) close(end);
+  }
+
+  bool open() const { return open_; }
+
+  // Returns the next signal, or 0 if none comes in time. -1 waits for ever.
+  static int Next(int milliseconds) {
+    pollfd readable = {.fd = ends_[0], .events = POLLIN};
+    poll(&readable, 1, milliseconds);
+    char byte = 0;
+    return read(ends_[0], &byte, 1) == 1 ? byte : 0;
+  }
+
+ private:
+  static inline std::array<int, 2> ends_;
+  std::array<struct sigaction, kSignals.size()> previous_ = {};
+  bool open_ = false;
+};
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
+  return pointers;
+}
+
+// Returns the rank's process id, or -1 with errno set.
+pid_t StartRank(const Placement& placement, std::vector<std::string>& argv) {
+  Environment environment = RankEnvironment(placement);
+  environment.merge(ProcessEnvironment());
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : environment) {
+    variables.push_back(absl::StrCat(name, "=", value));
+  }
+  const std::vector<char*> arguments = Pointers(argv);
+  const std::vector<char*> assignments = Pointers(variables);
+  constexpr char kSelf[] = "/proc/self/exe";
+  std::error_code error;
+  const std::filesystem::path binary =
+      std::filesystem::read_symlink(kSelf, error);
+  const pid_t parent = getpid();
+
+  const pid_t child = fork();
+  if (child != 0) return child;
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
+    // The real path gives the rank our name in `ps`, but may have been removed.
+    execve(binary.c_str(), arguments.data(), assignments.data());
+    execve(kSelf, arguments.data(), assignments.data());
+    perror("Cannot start a rank");
+  }
+  _exit(1);
+}
+
+// The running ranks of this machine.
+class Ranks {
+ public:
+  void Add(pid_t process, int rank) { running_[process] = rank; }
+  bool empty() const { return running_.empty(); }
+  bool failed() const { return status_ != 0 && status_ != stopped_; }
+  int status() const { return status_; }
+
+  void Signal(int signal) const {
+    for (const auto& [process, rank] : running_) kill(process, signal);
+  }
+
+  void CollectEnded() {
+    std::erase_if(running_, [&](const auto& entry) {
+      int how = 0;
+      if (waitpid(entry.first, &how, WNOHANG) != entry.first) return false;
+      Record(entry.second, how);
+      return true;
+    });
+  }
+
+  void KillAll() {
+    Signal(SIGKILL);
+    for (const auto& [process, rank] : running_) {
+      TEMP_FAILURE_RETRY(waitpid(process, nullptr, 0));
+    }
+    running_.clear();
+  }
+
+ private:
+  void Record(int rank, int how) {
+    if (WIFSIGNALED(how)) {
+      const int signal = WTERMSIG(how);
+      absl::FPrintF(stderr, "rank %d was ended by signal %d (%s).%s\n", rank,
+                    signal, strsignal(signal),
+                    signal == SIGKILL
+                        ? " The kernel does that when memory runs out; "
+                          "`trainer plan` shows what the job needs."
+                        : "");
+    }
+    const int status = WIFEXITED(how) ? WEXITSTATUS(how) : 1;
+    if (status != 0 && !failed()) status_ = status;
+  }
+
+  const int stopped_ = ExitCode(absl::CancelledError());
+  std::map<pid_t, int> running_;
+  int status_ = 0;
+};
+
+int AwaitRanks(Ranks& ranks) {
+  std::optional<Clock::time_point> deadline;
+  while (!ranks.empty() && !(deadline && Clock::now() >= *deadline)) {
+    const int signal = SignalPipe::Next(deadline ? 100 : -1);
+    if (signal != 0 && signal != SIGCHLD) ranks.Signal(signal);
+    ranks.CollectEnded();
+    if (ranks.failed() && !deadline) deadline = Clock::now() + kGrace;
+  }
+  ranks.KillAll();
+  return ranks.status();
+}
+
+}  // namespace
+
+absl::StatusOr<int> RunLocalRanks(const Placement& first,
+                                  std::vector<std::string> argv) {
+  Placement placement = first;
+  std::optional<Socket> reserved;
+  if (placement.master_port == 0) {
+    ABSL_ASSIGN_OR_RETURN(reserved, Socket::ReservePort());
+    placement.master_port = reserved->port();
+  }
+  const SignalPipe signals;
+  Ranks ranks;
+  for (; placement.local_rank < placement.local_world_size;
+       ++placement.local_rank, ++placement.rank) {
+    const pid_t process = signals.open() ? StartRank(placement, argv) : -1;
+    if (process < 0) {
+      const std::string why = std::generic_category().message(errno);
+      ranks.KillAll();
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("Cannot start rank %d: %s. Lower nproc_per_node.",
+                          placement.rank, why));
+    }
+    ranks.Add(process, placement.rank);
+  }
+  return AwaitRanks(ranks);
+}
+
+}  // namespace temper::distributed

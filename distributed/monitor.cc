@@ -1,0 +1,129 @@
+#include "distributed/monitor.h"
+
+#include <poll.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+
+namespace temper::distributed {
+namespace {
+
+using Kind = Message::Kind;
+
+constexpr std::chrono::seconds kTimeForTrueCause(3);
+
+}  // namespace
+
+Monitor::Monitor(Socket to_supervisor, const Placement& placement,
+                 const Patience& patience)
+    : channel_(std::move(to_supervisor)),
+      placement_(placement),
+      patience_(patience) {
+  channel_.Send(
+      {Kind::kHello, placement.rank, absl::StrCat(placement.world_size)});
+  thread_ = std::thread([this] { Run(); });
+}
+
+Monitor::~Monitor() {
+  {
+    const std::scoped_lock lock(mutex_);
+    at_work_ = false;
+  }
+  channel_.socket().Shutdown();
+  thread_.join();
+}
+
+absl::StatusOr<std::string> Monitor::AwaitStart() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return address_ || outcome_; });
+  if (outcome_.has_value()) return *outcome_;
+  at_work_ = true;
+  return address_.value_or("");
+}
+
+absl::Status Monitor::WaitForOthers(absl::FunctionRef<void()> wait) {
+  absl::Status status;
+  ++waits_;
+  try {
+    wait();
+  } catch (const std::exception& error) {
+    std::this_thread::sleep_for(kTimeForTrueCause);
+    const std::string what = error.what();
+    status = absl::UnavailableError(absl::StrCat(
+        "the connection to another rank failed: ",
+        what.substr(0, what.find('\n')),
+        ". If the machines have several networks, set GLOO_SOCKET_IFNAME."));
+  }
+  ++waits_;
+  return status;
+}
+
+absl::Status Monitor::Finish(const absl::Status& status) {
+  ++waits_;
+  std::unique_lock lock(mutex_);
+  at_work_ = false;
+  channel_.Send(Message::Outcome(status));
+  changed_.wait(lock, [&] { return outcome_.has_value(); });
+  return outcome_.value_or(status);
+}
+
+void Monitor::Run() {
+  const absl::Status outcome = Watch();
+  channel_.socket().Shutdown();
+  const std::scoped_lock lock(mutex_);
+  if (at_work_) {
+    if (Reports(placement_, outcome)) {
+      absl::FPrintF(stderr, "error: %s\n", outcome.message());
+    }
+    std::_Exit(ExitCode(outcome));
+  }
+  outcome_ = outcome;
+  changed_.notify_all();
+}
+
+absl::Status Monitor::Watch() {
+  AwakeClock clock;
+  std::chrono::milliseconds heard(0);
+  std::chrono::milliseconds next_beat(0);
+  std::chrono::milliseconds wait_began(0);
+  uint64_t seen_waits = 0;
+  while (true) {
+    pollfd readable = {.fd = channel_.socket().number(), .events = POLLIN};
+    poll(&readable, 1, static_cast<int>(patience_.heartbeat.count()));
+    const std::chrono::milliseconds now = clock.Now();
+    std::vector<Message> messages;
+    const bool open = channel_.Receive(messages);
+    for (const Message& message : messages) {
+      heard = now;
+      if (message.kind == Kind::kOutcome) return message.ToStatus();
+      if (message.kind == Kind::kStart) Start(message.text);
+    }
+    if (!open) return Died("rank 0");
+    if (now - heard > patience_.silence) {
+      return FellSilent("rank 0", patience_.silence);
+    }
+    if (now < next_beat) continue;
+    next_beat = now + patience_.heartbeat;
+    const uint64_t waits = waits_;
+    if (std::exchange(seen_waits, waits) != waits) wait_began = now;
+    const std::scoped_lock lock(mutex_);
+    channel_.Send({Kind::kBeat, waits % 2 == 1 ? (now - wait_began).count()
+                                               : Message::kBusy});
+  }
+}
+
+// On rank 0's machine, its own name often stands for a loopback address.
+void Monitor::Start(const std::string& master_address) {
+  const std::string own = channel_.socket().address();
+  const std::scoped_lock lock(mutex_);
+  address_ = IsLoopback(own) && !master_address.empty() ? master_address : own;
+  changed_.notify_all();
+}
+
+}  // namespace temper::distributed

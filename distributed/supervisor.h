@@ -1,0 +1,71 @@
+// The one judge of a job's outcome: a thread of rank 0 that hears from every
+// rank's Monitor, and tells them all the same first cause of failure.
+
+#ifndef TEMPER_DISTRIBUTED_SUPERVISOR_H_
+#define TEMPER_DISTRIBUTED_SUPERVISOR_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "base/status.h"
+#include "distributed/channel.h"
+#include "distributed/patience.h"
+#include "distributed/socket.h"
+
+namespace temper::distributed {
+
+class Supervisor {
+ public:
+  Supervisor(Socket listener, int world_size, const Patience& patience);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor();
+
+ private:
+  struct Peer {
+    Channel channel;
+    std::chrono::milliseconds heard;
+    // Negative until it has been admitted.
+    int rank = -1;
+    int64_t waited = Message::kBusy;
+    bool finished = false;
+  };
+
+  void Run();
+  // Takes in what arrives within one heartbeat.
+  void Listen();
+  // Returns whether to keep the connection.
+  bool Hear(Peer& peer);
+  bool Admit(Peer& peer, const Message& hello);
+  void StartJob();
+  void CheckDeadlines();
+  void Decide(const absl::Status& outcome);
+  void Announce(const absl::Status& outcome);
+
+  // Returns the ranks, ascending, that are connected and satisfy `test`.
+  std::vector<int> RanksThat(absl::FunctionRef<bool(const Peer&)> test) const;
+  std::vector<int> AbsentRanks() const;
+
+  const Socket listener_;
+  const int world_size_;
+  const Patience patience_;
+  AwakeClock clock_;
+  std::list<Peer> peers_;
+  std::vector<bool> arrived_;
+  int finished_ = 0;
+  bool started_ = false;
+  bool told_of_wait_ = false;
+  std::optional<absl::Status> outcome_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace temper::distributed
+
+#endif  // TEMPER_DISTRIBUTED_SUPERVISOR_H_
