@@ -1,0 +1,67 @@
+// The table of checks, and how a model_config.yaml chooses and tightens them.
+
+#ifndef TEMPER_REGRESSION_CHECKS_H_
+#define TEMPER_REGRESSION_CHECKS_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "registry/value.h"
+
+namespace temper::regression {
+
+inline constexpr double kLogprobsTolerance = 0.001;
+
+enum class Rule : uint8_t {
+  // Each step is equal, and nearly all are within the tolerance.
+  kCurve,
+  // The same, for a count that rounding alone can move far.
+  kCount,
+  // Nearly all steps are within the tolerance.
+  kMemory,
+  // The medians after warm-up are within the tolerance.
+  kTime,
+  kChecksum,
+
+  // The rest are for inference.
+  kTokens,
+  // Each is within the tolerance, which is absolute.
+  kLogprobs,
+  // Equal over the shorter length.
+  kText,
+  // The median is at most the tolerance below, and less than twice that above.
+  kThroughput,
+  kMedianMemory,
+};
+
+struct Check {
+  std::string metric;
+  Rule rule = Rule::kCurve;
+  double tolerance = 0;
+  // Whether each kind of machine has values of its own.
+  bool per_platform = false;
+
+  // Whether this is time or memory, which depend on how the work is split.
+  bool measures_cost() const {
+    return rule == Rule::kMemory || rule == Rule::kTime ||
+           rule == Rule::kThroughput || rule == Rule::kMedianMemory;
+  }
+};
+
+using Checks = std::vector<Check>;
+
+// Returns the checks that METRICS, TOLERANCES and PER_PLATFORM of `config` ask
+// for; null gives the defaults. Refuses a metric that the table lacks, an empty
+// list, and a tolerance that is looser than the table's.
+absl::StatusOr<Checks> ReadChecks(const registry::Value& config,
+                                  bool inference);
+
+// Returns the check of `metric`, or nullptr.
+const Check* FindCheck(const Checks& checks, std::string_view metric);
+
+}  // namespace temper::regression
+
+#endif  // TEMPER_REGRESSION_CHECKS_H_

@@ -1,0 +1,29 @@
+// Compares a run with golden values.
+//
+//   ABSL_ASSIGN_OR_RETURN(const Results golden, ReadGoldenFile(path));
+//   ABSL_ASSIGN_OR_RETURN(const Results actual, ReadResults(folder, false));
+//   ABSL_ASSIGN_OR_RETURN(const Checks checks, ReadChecks({}, false));
+//   const Report report = Compare(golden, actual, checks);
+
+#ifndef TEMPER_REGRESSION_COMPARE_H_
+#define TEMPER_REGRESSION_COMPARE_H_
+
+#include "regression/checks.h"
+#include "regression/report.h"
+#include "regression/results.h"
+#include "regression/rules.h"
+
+namespace temper::regression {
+
+// Runs every check, on the steps that `golden` has. Metrics that either side
+// lacks fail, in one finding a side, and so does a comparison in which nothing
+// could be judged.
+//
+// A per-platform check is exact against the record of actual.platform. Where
+// there is none it is approximate, or for time not judged, and says so.
+Report Compare(const Results& golden, const Results& actual,
+               const Checks& checks, Strictness strictness = {});
+
+}  // namespace temper::regression
+
+#endif  // TEMPER_REGRESSION_COMPARE_H_

@@ -1,0 +1,30 @@
+// How one metric is judged under each rule of regression/checks.h.
+
+#ifndef TEMPER_REGRESSION_RULES_H_
+#define TEMPER_REGRESSION_RULES_H_
+
+#include <optional>
+
+#include "regression/checks.h"
+#include "regression/report.h"
+#include "regression/results.h"
+
+namespace temper::regression {
+
+struct Strictness {
+  // Whether the exact checks run.
+  bool exact = true;
+  // Whether one step in a hundred may be outside the tolerance.
+  bool allow_misses = true;
+};
+
+Finding Judge(const Check& check, const Metric& golden, const Metric& actual,
+              Strictness strictness);
+
+// Returns the median of `actual` over the steps that `golden` has in its window
+// after warm-up, or nothing if there are none or `actual` lacks one.
+std::optional<double> MedianTime(const Metric& golden, const Metric& actual);
+
+}  // namespace temper::regression
+
+#endif  // TEMPER_REGRESSION_RULES_H_
