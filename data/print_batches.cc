@@ -49,21 +49,7 @@ std::string BatchAsJson(const Dataset& dataset, const MicroBatch& batch,
   for (const Document& document : batch.documents) {
     rows.push_back(DocumentAsJson(dataset, batch, document));
   }
-  return absl::StrFormat("{\"step\":%d,\"rank\":%d,\"rows\":[%s]}\n", step,
-                         rank, absl::StrJoin(rows, ","));
-}
-
-// A row must not be able to steer the terminal.
-std::string ShowControls(std::string_view text) {
-  std::string shown;
-  for (const char c : text) {
-    if (absl::ascii_iscntrl(c) && c != '\n' && c != '\t') {
-      absl::StrAppendFormat(&shown, "\\x%02x", c);
-    } else {
-      shown += c;
-    }
-  }
-  return shown;
+  return BatchLine(step, rank, absl::StrJoin(rows, ","));
 }
 
 std::string DocumentAsText(const tokenizer::Tokenizer& tokenizer,
@@ -102,16 +88,36 @@ std::string BatchAsText(const Dataset& dataset,
 
 }  // namespace
 
+absl::Status PrintOptions::Validate() const {
+  const int wanted = rank.value_or(0);
+  if (wanted >= 0 && wanted < world_size) return absl::OkStatus();
+  return Refuse(
+      "rank is %d and world_size is %d, but ranks run from 0 to "
+      "world_size - 1.",
+      wanted, world_size);
+}
+
+std::string BatchLine(int64_t step, int rank, std::string_view rows) {
+  return absl::StrFormat("{\"step\":%d,\"rank\":%d,\"rows\":[%s]}\n", step,
+                         rank, rows);
+}
+
+std::string ShowControls(std::string_view text) {
+  std::string shown;
+  for (const char c : text) {
+    if (absl::ascii_iscntrl(c) && c != '\n' && c != '\t') {
+      absl::StrAppendFormat(&shown, "\\x%02x", c);
+    } else {
+      shown += c;
+    }
+  }
+  return shown;
+}
+
 absl::Status PrintBatches(const Schedule& schedule,
                           const tokenizer::Tokenizer& tokenizer,
                           const PrintOptions& options, std::ostream& out) {
-  const int wanted = options.rank.value_or(0);
-  if (wanted < 0 || wanted >= options.world_size) {
-    return Refuse(
-        "rank is %d and world_size is %d, but ranks run from 0 to "
-        "world_size - 1.",
-        wanted, options.world_size);
-  }
+  ABSL_RETURN_IF_ERROR(options.Validate());
   const Dataset& dataset = schedule.dataset();
   for (int64_t step = 1; step <= schedule.steps() && out.good(); ++step) {
     const std::vector<MicroBatch> batches = schedule.Step(step);

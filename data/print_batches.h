@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 #include <ostream>
+#include <string>
+#include <string_view>
 
 #include "base/status.h"
 #include "data/schedule.h"
@@ -21,7 +23,15 @@ struct PrintOptions {
   std::optional<int> rank;
   // The number of data-parallel ranks.
   int world_size = 1;
+
+  absl::Status Validate() const;
 };
+
+// Returns a micro-batch's line of JSON. `rows` are objects joined by commas.
+std::string BatchLine(int64_t step, int rank, std::string_view rows);
+
+// Spells out control characters, so that a row cannot steer the terminal.
+std::string ShowControls(std::string_view text);
 
 // Prints every step of `schedule`, and stops quietly once `out` has failed.
 //

@@ -65,6 +65,13 @@ absl::Status ScheduleConfig::Validate() const {
   return BatchingStrategies().Resolve(batching_strategy).status();
 }
 
+int64_t StepsOfEpoch(int64_t steps, double epochs_left) {
+  if (epochs_left >= 1) return steps;
+  // The margin keeps 1.1 epochs of 10 steps from rounding up to 12.
+  const double share = epochs_left * static_cast<double>(steps) - 1e-6;
+  return std::max<int64_t>(1, static_cast<int64_t>(std::ceil(share)));
+}
+
 Schedule::Schedule(Dataset dataset, Fits fits, const ScheduleConfig& config,
                    uint64_t seed)
     : dataset_(std::move(dataset)),
@@ -140,13 +147,8 @@ void Schedule::CountSteps(const ScheduleConfig& config) {
       return;
     }
     int64_t steps = CountNextEpoch();
-    if (max_steps > 0) {
-      steps = std::min(steps, max_steps - steps_);
-    } else if (epochs_left < 1) {
-      // The margin keeps 1.1 epochs of 10 steps from rounding up to 12.
-      const double share = epochs_left * static_cast<double>(steps) - 1e-6;
-      steps = std::max<int64_t>(1, static_cast<int64_t>(std::ceil(share)));
-    }
+    steps = max_steps > 0 ? std::min(steps, max_steps - steps_)
+                          : StepsOfEpoch(steps, epochs_left);
     MeasureEpoch(epoch, steps);
     steps_ += steps;
   }

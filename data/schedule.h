@@ -41,6 +41,10 @@ struct ScheduleConfig {
   absl::Status Validate() const;
 };
 
+// Returns how many of an epoch's `steps` are taken when `epochs_left` remain:
+// all, or that share rounded up. Requires both to be positive.
+int64_t StepsOfEpoch(int64_t steps, double epochs_left);
+
 // The two maxima need not come from one micro-batch.
 struct BatchSize {
   int64_t tokens = 0;

@@ -1,4 +1,4 @@
-// Tables as spreadsheets and data frames save them (RFC 4180, any separator).
+#include "data/files/csv_records.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -13,7 +13,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
-#include "data/files/readers.h"
 #include "io/json.h"
 #include "io/text_file.h"
 #include "nlohmann/json.hpp"

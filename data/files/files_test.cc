@@ -307,6 +307,9 @@ TEST(FindTest, TakesOneSplitOfOneSubsetFromTheHub) {
   EXPECT_EQ(Names(find({"dataset_infos.json", "rows.csv"}, kTraining)),
             "rows.csv");
 
+  EXPECT_EQ(Names(find({"train.csv", "train.jsonl", "x.jsonl"}, kTraining)),
+            "train.jsonl");
+
   const std::vector<std::string> subsets = {"en/train.jsonl", "fr/train.jsonl"};
   EXPECT_TRUE(Refused(find(subsets, kTraining), {"en/", "fr/", "`subset`"}));
   EXPECT_EQ(Must(io::ReadFile(Must(find(subsets, kTraining, "fr")).files[0])),

@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
@@ -109,10 +110,9 @@ absl::Status ListFiles(const fs::path& folder, int depth,
   return absl::OkStatus();
 }
 
-absl::StatusOr<FoundFiles> FindInFolder(const fs::path& folder,
-                                        const Split& split) {
-  FoundFiles found;
-  ABSL_RETURN_IF_ERROR(ListFiles(folder, 0, found.files));
+// Keeps those of a folder's files that hold the rows of `split`.
+absl::Status ChooseRows(const fs::path& folder, const Split& split,
+                        FoundFiles& found) {
   if (!Prefer(found, [](const fs::path& file) {
         return FormatOf(file).has_value() && !IsMetadata(file);
       })) {
@@ -125,8 +125,7 @@ absl::StatusOr<FoundFiles> FindInFolder(const fs::path& folder,
   Prefer(found, [](const fs::path& file) {
     return FormatOf(file) != FileFormat::kText;
   });
-  ABSL_RETURN_IF_ERROR(ChooseSplit(folder, split, found));
-  return found;
+  return ChooseSplit(folder, split, found);
 }
 
 std::vector<fs::path> Glob(const std::string& pattern) {
@@ -154,41 +153,9 @@ absl::Status NothingAt(const fs::path& path) {
                    DidYouMean(path.filename().string(), neighbours)));
 }
 
-// From the most to the least exact way of naming a split's files.
-std::vector<std::string> HubGlobs(const std::string& subset,
-                                  const Split& split) {
-  std::vector<std::string_view> words = {split.name};
-  if (split.name.empty() && split.purpose == Purpose::kEvaluation) {
-    words.assign(std::begin(kValidationWords), std::end(kValidationWords));
-    words.emplace_back("test");
-  } else if (split.name.empty()) {
-    words = {"train"};
-  }
-  std::vector<std::string> stems;
-  for (const std::string_view word : words) {
-    for (const char* after : {"-[0-9]*", "", "[-_./0-9]*"}) {
-      for (const char* before : {"", "data/", "*[-_./]"}) {
-        stems.push_back(absl::StrCat(before, word, after));
-      }
-    }
-  }
-  // Files that are named for no split are for training.
-  if (words[0] == "train") stems.emplace_back("*");
-  std::vector<std::string> globs;
-  for (const std::string& stem : stems) {
-    for (const char* extension :
-         {".parquet", ".arrow", ".jsonl", ".jsonl.gz", ".jsonl.zst", ".json",
-          ".json.gz", ".csv", ".csv.gz", ".tsv", ".txt"}) {
-      globs.push_back(
-          absl::StrCat(subset, subset.empty() ? "" : "/", stem, extension));
-    }
-  }
-  return globs;
-}
-
 // Returns "en/train" for "en/train-00000-of-00002.parquet", and the folder for
 // a file that is not named as a shard.
-std::string PartOf(const fs::path& file) {
+fs::path PartOf(const fs::path& file) {
   const std::string name = file.filename();
   const size_t of = name.find("-of-");
   const size_t shard = of == 0 || of == std::string::npos
@@ -196,6 +163,47 @@ std::string PartOf(const fs::path& file) {
                            : name.rfind('-', of - 1);
   return file.parent_path() /
          (shard == std::string::npos ? "*" : name.substr(0, shard));
+}
+
+// A repository often holds its rows twice, in two formats or as `train` and
+// `train_sft`, so unlike a folder it gives one part in one format.
+absl::StatusOr<FoundFiles> ChooseOnHub(const HubDataset& dataset,
+                                       const Split& split,
+                                       const std::vector<std::string>& names) {
+  const fs::path root = dataset.name;
+  const fs::path folder = dataset.subset.empty() ? root : root / dataset.subset;
+  FoundFiles found;
+  for (const std::string& name : names) {
+    const std::string file = root / name;
+    if (file.starts_with((folder / "").string()) &&
+        FormatOf(file).has_value() && !absl::StrContains(file, "/.")) {
+      found.files.emplace_back(file);
+    }
+  }
+  ABSL_RETURN_IF_ERROR(ChooseRows(folder, split, found));
+  if (split.name.empty() || split.name == "train") {
+    Prefer(found, [&](const fs::path& file) {
+      return HasWord(file.lexically_relative(folder), kTrainWords);
+    });
+  }
+  Prefer(found, [&](const fs::path& file) {
+    const fs::path part = PartOf(file).filename();
+    if (!split.name.empty()) return part == split.name;
+    return part == "train" || part == "validation" || part == "test";
+  });
+  for (const FileFormat format :
+       {FileFormat::kParquet, FileFormat::kArrow, FileFormat::kJson}) {
+    Prefer(found, [&](const fs::path& f) { return FormatOf(f) == format; });
+  }
+  std::set<std::string> parts;
+  for (const fs::path& file : found.files) {
+    parts.insert(PartOf(file.lexically_relative(root)));
+  }
+  if (parts.size() == 1) return found;
+  return Refuse(
+      "has several parts: %s. Choose one with `subset` (the folder) and "
+      "`split` in a dataset YAML.",
+      absl::StrJoin(parts, ", "));
 }
 
 }  // namespace
@@ -217,7 +225,9 @@ absl::StatusOr<FoundFiles> FindLocalFiles(const std::string& pattern,
       all.files.push_back(path);
       continue;
     }
-    ABSL_ASSIGN_OR_RETURN(const FoundFiles found, FindInFolder(path, split));
+    FoundFiles found;
+    ABSL_RETURN_IF_ERROR(ListFiles(path, 0, found.files));
+    ABSL_RETURN_IF_ERROR(ChooseRows(path, split, found));
     std::ranges::copy(found.files, std::back_inserter(all.files));
     std::ranges::copy(found.left_out, std::back_inserter(all.left_out));
   }
@@ -227,24 +237,21 @@ absl::StatusOr<FoundFiles> FindLocalFiles(const std::string& pattern,
 absl::StatusOr<FoundFiles> FindHubFiles(const HubDataset& dataset,
                                         const Split& split,
                                         const io::HubSettings& settings) {
+  FoundFiles found;
+  const auto choose = [&](const std::vector<std::string>& names)
+      -> absl::StatusOr<std::vector<std::string>> {
+    ABSL_ASSIGN_OR_RETURN(found, ChooseOnHub(dataset, split, names));
+    std::vector<std::string> chosen;
+    chosen.reserve(found.files.size());
+    for (const fs::path& file : found.files) {
+      chosen.push_back(file.lexically_relative(dataset.name));
+    }
+    return chosen;
+  };
   ABSL_ASSIGN_OR_RETURN(
-      const io::DatasetFiles fetched,
-      io::FetchDataset(dataset.name, dataset.revision,
-                       HubGlobs(dataset.subset, split), settings));
-  const fs::path& folder = fetched.snapshot.folder;
-  FoundFiles found{.files = fetched.files};
-  Prefer(found, [](const fs::path& file) { return !IsMetadata(file); });
-  ABSL_RETURN_IF_ERROR(ChooseSplit(folder, split, found));
-  std::set<std::string> parts;
-  for (const fs::path& file : found.files) {
-    parts.insert(PartOf(file.lexically_relative(folder)));
-  }
-  if (parts.size() > 1) {
-    return Refuse(
-        "%s has several parts: %s. Choose one with `subset` (the folder) and "
-        "`split` in a dataset YAML.",
-        dataset.name, absl::StrJoin(parts, ", "));
-  }
+      io::DatasetFiles fetched,
+      io::FetchDataset(dataset.name, dataset.revision, choose, settings));
+  found.files = std::move(fetched.files);
   return found;
 }
 

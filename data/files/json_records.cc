@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "base/text.h"
-#include "data/files/readers.h"
+#include "data/files/records.h"
 #include "io/json.h"
 #include "io/text_file.h"
 #include "nlohmann/json.hpp"

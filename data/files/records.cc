@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "data/files/arrow_module.h"
-#include "data/files/readers.h"
+#include "data/files/csv_records.h"
 #include "io/file.h"
 #include "io/json.h"
 #include "io/text_file.h"

@@ -44,6 +44,11 @@ struct RecordSink {
 absl::Status ReadRecords(const std::filesystem::path& path,
                          const RecordSink& sink);
 
+// Reads JSON, whatever the file's name: one list of objects, or objects one
+// after another as in JSON Lines. Only `sink.add` is called.
+absl::Status ReadJsonRecords(const std::filesystem::path& path,
+                             const RecordSink& sink);
+
 }  // namespace temper::data
 
 #endif  // TEMPER_DATA_FILES_RECORDS_H_

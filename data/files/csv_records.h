@@ -1,7 +1,7 @@
-// The reader of each format. Other packages use records.h.
+// Tables as spreadsheets and data frames save them (RFC 4180, any separator).
 
-#ifndef TEMPER_DATA_FILES_READERS_H_
-#define TEMPER_DATA_FILES_READERS_H_
+#ifndef TEMPER_DATA_FILES_CSV_RECORDS_H_
+#define TEMPER_DATA_FILES_CSV_RECORDS_H_
 
 #include <filesystem>
 
@@ -10,10 +10,6 @@
 
 namespace temper::data {
 
-// One list of objects, or objects one after another as in JSON Lines.
-absl::Status ReadJsonRecords(const std::filesystem::path& path,
-                             const RecordSink& sink);
-
 // A table with a header. Its separator is detected; `usual_separator` wins a
 // tie.
 absl::Status ReadCsvRecords(const std::filesystem::path& path,
@@ -21,4 +17,4 @@ absl::Status ReadCsvRecords(const std::filesystem::path& path,
 
 }  // namespace temper::data
 
-#endif  // TEMPER_DATA_FILES_READERS_H_
+#endif  // TEMPER_DATA_FILES_CSV_RECORDS_H_
