@@ -1,0 +1,276 @@
+#include "sharding/runtime/shards.h"
+
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "ATen/ops/empty.h"
+#include "ATen/ops/zeros.h"
+#include "base/exact_sum.h"
+#include "models/pass.h"
+
+namespace temper::sharding {
+namespace {
+
+using models::Parameter;
+
+// Returns a trained parameter's place in a whole buffer of its unit.
+at::Tensor TrainedView(const UnitLayout& layout, size_t index,
+                       const at::Tensor& buffer) {
+  const Parameter& parameter = *layout.trained[index];
+  return buffer
+      .narrow(0, layout.trained_floats.offset(index), parameter.held_elements())
+      .view(parameter.held_shape());
+}
+
+absl::Status LoadWhole(Parameter& parameter) {
+  ABSL_ASSIGN_OR_RETURN(const kernels::Matrix matrix,
+                        parameter.source.ReadWhole(parameter.spec));
+  parameter.value = matrix.data;
+  return absl::OkStatus();
+}
+
+absl::Status LoadFrozenPart(const UnitLayout& layout, size_t index, int rank,
+                            const at::Tensor& shard) {
+  const Parameter& parameter = *layout.frozen[index];
+  const ShardRange bytes = layout.frozen_bytes.Owned(index, rank);
+  if (bytes.size() == 0) return absl::OkStatus();
+  const int64_t size = parameter.held_bytes() / parameter.held_elements();
+  ABSL_ASSIGN_OR_RETURN(
+      const at::Tensor part,
+      parameter.source.read(bytes.begin / size, bytes.end / size));
+  std::memcpy(shard.data_ptr<uint8_t>() +
+                  layout.frozen_bytes.OffsetInShard(index, rank),
+              part.const_data_ptr(), bytes.size());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Shards::Shards(std::vector<UnitLayout> units, bool keep_whole,
+               distributed::Group& group, distributed::Group& replicas,
+               kernels::Kernels& kernels)
+    : layouts_(std::move(units)),
+      whole_(keep_whole || group.size() == 1),
+      group_(group),
+      replicas_(replicas),
+      kernels_(kernels),
+      buffers_(layouts_.size()) {
+  const int rank = group_.rank();
+  for (size_t unit = 0; unit < layouts_.size(); ++unit) {
+    const FlatLayout& flat = layouts_[unit].trained_floats;
+    Buffers& own = buffers_[unit];
+    own.gradient_shard = at::empty({flat.shard_size()});
+    if (whole_) {
+      own.trained = at::zeros({flat.whole_size()});
+      own.trained_shard =
+          own.trained.narrow(0, rank * flat.shard_size(), flat.shard_size());
+      BindTrained(unit);
+    } else {
+      own.trained_shard = at::zeros({flat.shard_size()});
+    }
+    for (size_t i = 0; i < layouts_[unit].trained.size(); ++i) {
+      const ShardRange range = flat.Owned(i, rank);
+      const int64_t start = flat.OffsetInShard(i, rank);
+      slices_.push_back({layouts_[unit].trained[i], unit, i, range,
+                         own.trained_shard.narrow(0, start, range.size()),
+                         own.gradient_shard.narrow(0, start, range.size())});
+    }
+  }
+}
+
+absl::Status Shards::LoadFrozen() {
+  for (size_t unit = 0; unit < layouts_.size(); ++unit) {
+    const UnitLayout& layout = layouts_[unit];
+    at::Tensor& shard = buffers_[unit].frozen_shard;
+    if (!whole_)
+      shard = at::zeros({layout.frozen_bytes.shard_size()}, at::kByte);
+    for (size_t i = 0; i < layout.frozen.size(); ++i) {
+      ABSL_RETURN_IF_ERROR(
+          whole_ ? LoadWhole(*layout.frozen[i])
+                 : LoadFrozenPart(layout, i, group_.rank(), shard));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Shards::LoadTrained(SourceOf source_of) {
+  for (const Slice& slice : slices_) {
+    ABSL_ASSIGN_OR_RETURN(const models::Source source,
+                          source_of(*slice.parameter));
+    if (slice.range.size() == 0) continue;
+    ABSL_ASSIGN_OR_RETURN(const at::Tensor part,
+                          source.read(slice.range.begin, slice.range.end));
+    slice.weight.copy_(part);
+  }
+  return PublishWeights();
+}
+
+void Shards::BindTrained(size_t unit) {
+  const UnitLayout& layout = layouts_[unit];
+  for (size_t i = 0; i < layout.trained.size(); ++i) {
+    layout.trained[i]->value = TrainedView(layout, i, buffers_[unit].trained);
+  }
+}
+
+void Shards::Prefetch(size_t unit) {
+  Buffers& own = buffers_[unit];
+  if (own.trained.defined()) return;
+  const auto start = [&](const at::Tensor& shard) {
+    at::Tensor whole = shard.new_empty({shard.numel() * group_.size()});
+    if (shard.numel() > 0)
+      own.gathering.push_back(group_.AllGather(shard, whole));
+    return whole;
+  };
+  own.frozen = start(own.frozen_shard);
+  own.trained = start(own.trained_shard);
+}
+
+absl::Status Shards::Gather(size_t unit) {
+  Prefetch(unit);
+  Buffers& own = buffers_[unit];
+  if (own.gathering.empty()) return absl::OkStatus();
+  for (distributed::Pending& pending : std::exchange(own.gathering, {})) {
+    ABSL_RETURN_IF_ERROR(pending.Wait());
+  }
+  const UnitLayout& layout = layouts_[unit];
+  for (size_t i = 0; i < layout.frozen.size(); ++i) {
+    Parameter& parameter = *layout.frozen[i];
+    parameter.value =
+        own.frozen
+            .narrow(0, layout.frozen_bytes.offset(i), parameter.held_bytes())
+            .view(parameter.held_dtype())
+            .view(parameter.held_shape());
+  }
+  BindTrained(unit);
+  return absl::OkStatus();
+}
+
+void Shards::Release(size_t unit) {
+  if (whole_) return;
+  for (Parameter* parameter : layouts_[unit].frozen) parameter->value.reset();
+  for (Parameter* parameter : layouts_[unit].trained) parameter->value.reset();
+  buffers_[unit].frozen.reset();
+  buffers_[unit].trained.reset();
+}
+
+void Shards::OpenGradients(size_t unit) {
+  const UnitLayout& layout = layouts_[unit];
+  Buffers& own = buffers_[unit];
+  if (own.gradient.defined() || layout.trained.empty()) return;
+  // The first term of a lone rank's sum needs no buffer of its own.
+  own.gradient = group_.size() == 1 && !own.summing
+                     ? own.gradient_shard.zero_()
+                     : at::zeros({layout.trained_floats.whole_size()});
+  for (size_t i = 0; i < layout.trained.size(); ++i) {
+    layout.trained[i]->gradient = TrainedView(layout, i, own.gradient);
+  }
+}
+
+absl::Status Shards::ReduceGradients(size_t unit) {
+  const at::Tensor gradient = std::exchange(buffers_[unit].gradient, {});
+  if (!gradient.defined()) return absl::OkStatus();
+  for (Parameter* parameter : layouts_[unit].trained)
+    parameter->gradient.reset();
+  if (group_.size() == 1) {
+    AddToSum(unit, gradient);
+    return absl::OkStatus();
+  }
+  ABSL_RETURN_IF_ERROR(CompleteReduction());
+  // Unlike a reduce-scatter, this leaves the order of the sum to us.
+  const at::Tensor parts =
+      at::empty({group_.size(), buffers_[unit].gradient_shard.numel()});
+  reduction_.emplace(Reduction{unit, parts, group_.AllToAll(gradient, parts)});
+  return absl::OkStatus();
+}
+
+void Shards::AddToSum(size_t unit, const at::Tensor& part) {
+  Buffers& own = buffers_[unit];
+  if (own.summing) {
+    kernels_.Add(part, own.gradient_shard);
+  } else if (!part.is_same(own.gradient_shard)) {
+    own.gradient_shard.copy_(part);
+  }
+  own.summing = true;
+}
+
+absl::Status Shards::CompleteReduction() {
+  std::optional<Reduction> reduction = std::exchange(reduction_, std::nullopt);
+  if (!reduction) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(reduction->pending.Wait());
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    AddToSum(reduction->unit, reduction->parts[rank]);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<GradientTotals> Shards::FinishGradients() {
+  ABSL_RETURN_IF_ERROR(CompleteReduction());
+  ExactSum squares;
+  int64_t zeros = 0;
+  for (Buffers& own : buffers_) {
+    if (own.gradient_shard.numel() == 0) continue;
+    if (!std::exchange(own.summing, false)) own.gradient_shard.zero_();
+    ABSL_RETURN_IF_ERROR(replicas_.AllReduce(own.gradient_shard).Wait());
+    const kernels::GradientSummary summary =
+        kernels_.Summarize(own.gradient_shard.view({-1, FlatLayout::kBlock}));
+    for (const float sum : models::Elements<float>(summary.row_squares)) {
+      squares.Add(sum);
+    }
+    zeros += summary.zeros - own.gradient_shard.numel();
+  }
+  // What is in no slice is padding.
+  for (const Slice& slice : slices_) zeros += slice.range.size();
+  ABSL_RETURN_IF_ERROR(group_.Sum(absl::MakeSpan(squares.limbs())));
+  ABSL_RETURN_IF_ERROR(group_.Sum(absl::MakeSpan(&zeros, 1)));
+  return GradientTotals{std::sqrt(squares.Value()), zeros};
+}
+
+absl::Status Shards::PublishWeights() {
+  if (!whole_ || group_.size() == 1) return absl::OkStatus();
+  for (const Buffers& own : buffers_) {
+    if (own.trained.numel() == 0) continue;
+    ABSL_RETURN_IF_ERROR(
+        group_.AllGather(own.trained_shard, own.trained).Wait());
+  }
+  return absl::OkStatus();
+}
+
+std::vector<int64_t> Shards::SizesAtRoot(const Slice& slice, int root) const {
+  std::vector<int64_t> sizes(group_.size());
+  if (group_.rank() != root) return sizes;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    sizes[rank] =
+        layouts_[slice.unit].trained_floats.Owned(slice.index, rank).size();
+  }
+  return sizes;
+}
+
+absl::StatusOr<at::Tensor> Shards::Collect(const Slice& slice,
+                                           const at::Tensor& part, int root) {
+  if (group_.size() == 1) return part;
+  at::Tensor whole =
+      at::empty({group_.rank() == root ? slice.parameter->held_elements() : 0});
+  std::vector<int64_t> sent(group_.size());
+  sent[root] = part.numel();
+  ABSL_RETURN_IF_ERROR(
+      group_.AllToAll(part, whole, sent, SizesAtRoot(slice, root)).Wait());
+  return whole;
+}
+
+absl::StatusOr<at::Tensor> Shards::Distribute(const Slice& slice,
+                                              const at::Tensor& whole,
+                                              int root) {
+  if (group_.size() == 1) return whole;
+  at::Tensor part = at::empty({slice.range.size()});
+  std::vector<int64_t> received(group_.size());
+  received[root] = part.numel();
+  ABSL_RETURN_IF_ERROR(
+      group_
+          .AllToAll(group_.rank() == root ? whole : at::empty({0}), part,
+                    SizesAtRoot(slice, root), received)
+          .Wait());
+  return part;
+}
+
+}  // namespace temper::sharding

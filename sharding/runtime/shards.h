@@ -1,0 +1,143 @@
+// One rank's part of a model: its shards of the weights and of the gradients.
+// Whoever runs the model says when a unit is needed:
+//
+//   ABSL_RETURN_IF_ERROR(shards.Gather(unit));
+//   shards.OpenGradients(unit);
+//   ...  // The backward of the unit's stages, for one micro-batch.
+//   ABSL_RETURN_IF_ERROR(shards.ReduceGradients(unit));
+//   shards.Release(unit);
+//
+// Every rank must make the same calls in the same order. A single rank, and one
+// that keeps whole weights, takes the same path and finds little to do.
+
+#ifndef TEMPER_SHARDING_RUNTIME_SHARDS_H_
+#define TEMPER_SHARDING_RUNTIME_SHARDS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+#include "absl/functional/function_ref.h"
+#include "distributed/collectives.h"
+#include "kernels/kernels.h"
+#include "sharding/runtime/unit_layout.h"
+
+namespace temper::sharding {
+
+// The part of a trained parameter that this rank updates. It may be empty.
+struct Slice {
+  const models::Parameter* parameter = nullptr;
+  size_t unit = 0;
+  // Among the unit's trained parameters.
+  size_t index = 0;
+  // Of the parameter's elements, counted row-major.
+  ShardRange range;
+  // All are fp32 [range.size()]. `moments` belongs to the optimiser.
+  at::Tensor weight;
+  at::Tensor gradient;
+  std::vector<at::Tensor> moments;
+};
+
+struct GradientTotals {
+  // NaN if any element is not finite.
+  double norm = 0;
+  int64_t zeros = 0;
+};
+
+class Shards {
+ public:
+  using SourceOf = absl::FunctionRef<absl::StatusOr<models::Source>(
+      const models::Parameter&)>;
+
+  // `units` are laid out for `group`, whose ranks together hold one copy of the
+  // model. The ranks of `replicas` hold the same part of different copies. With
+  // `keep_whole`, only gradients and moments are divided.
+  Shards(std::vector<UnitLayout> units, bool keep_whole,
+         distributed::Group& group, distributed::Group& replicas,
+         kernels::Kernels& kernels);
+
+  const std::vector<UnitLayout>& units() const { return layouts_; }
+  distributed::Group& group() const { return group_; }
+  // Whether every unit is always gathered.
+  bool whole() const { return whole_; }
+
+  // One for each trained parameter, unit by unit.
+  std::vector<Slice>& slices() { return slices_; }
+
+  // These read only what this rank keeps. The second may be repeated.
+  absl::Status LoadFrozen();
+  absl::Status LoadTrained(SourceOf source_of);
+
+  // Gather gives the unit's parameters their values, until Release. Prefetch
+  // starts that early. All three may be repeated.
+  void Prefetch(size_t unit);
+  absl::Status Gather(size_t unit);
+  void Release(size_t unit);
+
+  // Gives the unit's trained parameters gradients of zero, unless they have
+  // any.
+  void OpenGradients(size_t unit);
+
+  // Takes those gradients away, and adds every rank's to the step's sum in rank
+  // order. That may go on in the background until the next call.
+  absl::Status ReduceGradients(size_t unit);
+
+  // Completes the step's sums in Slice::gradient. The next reduction starts
+  // anew.
+  absl::StatusOr<GradientTotals> FinishGradients();
+
+  // Call it after changing Slice::weight.
+  absl::Status PublishWeights();
+
+  // Joins every rank's `part`, which covers its slice's range, into a flat
+  // tensor on rank `root` of group(). The others get an empty one.
+  absl::StatusOr<at::Tensor> Collect(const Slice& slice, const at::Tensor& part,
+                                     int root);
+
+  // The reverse: returns this rank's part of root's `whole`.
+  absl::StatusOr<at::Tensor> Distribute(const Slice& slice,
+                                        const at::Tensor& whole, int root);
+
+ private:
+  struct Buffers {
+    at::Tensor frozen_shard;
+    at::Tensor trained_shard;
+    at::Tensor gradient_shard;
+    // Defined from Prefetch to Release.
+    at::Tensor frozen;
+    at::Tensor trained;
+    std::vector<distributed::Pending> gathering;
+    // Defined from OpenGradients to ReduceGradients.
+    at::Tensor gradient;
+    // Whether `gradient_shard` holds anything of this step.
+    bool summing = false;
+  };
+
+  struct Reduction {
+    size_t unit = 0;
+    // [ranks, shard size].
+    at::Tensor parts;
+    distributed::Pending pending;
+  };
+
+  void BindTrained(size_t unit);
+  void AddToSum(size_t unit, const at::Tensor& part);
+  absl::Status CompleteReduction();
+  // How many elements each rank owns, or zeros unless this rank is `root`.
+  std::vector<int64_t> SizesAtRoot(const Slice& slice, int root) const;
+
+  const std::vector<UnitLayout> layouts_;
+  const bool whole_;
+  distributed::Group& group_;
+  distributed::Group& replicas_;
+  kernels::Kernels& kernels_;
+  std::vector<Buffers> buffers_;
+  std::vector<Slice> slices_;
+  std::optional<Reduction> reduction_;
+};
+
+}  // namespace temper::sharding
+
+#endif  // TEMPER_SHARDING_RUNTIME_SHARDS_H_

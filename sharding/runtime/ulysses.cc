@@ -1,0 +1,81 @@
+#include "sharding/runtime/ulysses.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "sharding/shard_range.h"
+
+namespace temper::sharding {
+
+absl::Status CheckUlysses(int64_t heads, int64_t key_heads, int ranks) {
+  if (heads % ranks == 0 &&
+      (key_heads % ranks == 0 || ranks % key_heads == 0)) {
+    return absl::OkStatus();
+  }
+  return Refuse(
+      "cp_size is %d, but it must divide the model's %d attention heads, and "
+      "either divide its %d key/value heads or be a multiple of them.",
+      ranks, heads, key_heads);
+}
+
+std::vector<int64_t> UlyssesAttention::SliceSizes(int64_t width) const {
+  std::vector<int64_t> sizes(group_.size());
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    sizes[rank] = OwnedRange(tokens_, group_.size(), rank).size() * width;
+  }
+  return sizes;
+}
+
+at::Tensor UlyssesAttention::ToHeads(const at::Tensor& x) {
+  const int ranks = group_.size();
+  const int64_t width = x.size(1) / ranks;
+  const at::Tensor sent =
+      x.view({x.size(0), ranks, width}).transpose(0, 1).contiguous();
+  at::Tensor received = x.new_empty({tokens_, width});
+  status_.Update(group_.AllToAll(sent, received, {}, SliceSizes(width)).Wait());
+  return received;
+}
+
+at::Tensor UlyssesAttention::ToTokens(const at::Tensor& x) {
+  const int ranks = group_.size();
+  const int64_t width = x.size(1);
+  const int64_t own = OwnedRange(tokens_, ranks, group_.rank()).size();
+  const at::Tensor received = x.new_empty({ranks, own, width});
+  status_.Update(group_.AllToAll(x, received, SliceSizes(width), {}).Wait());
+  return received.transpose(0, 1).contiguous().view({own, ranks * width});
+}
+
+at::Tensor UlyssesAttention::Forward(const models::Pass& pass,
+                                     const models::AttentionSite& site,
+                                     const kernels::Qkv& qkv,
+                                     models::Tape* tape) {
+  const int64_t key_heads = qkv.key.size(1) / site.head_dim;
+  key_copies_ = std::max<int64_t>(1, group_.size() / key_heads);
+  const auto copied = [&](const at::Tensor& x) {
+    return x.view({x.size(0), key_heads, 1, site.head_dim})
+        .expand({-1, -1, key_copies_, -1})
+        .contiguous()
+        .view({x.size(0), x.size(1) * key_copies_});
+  };
+  const kernels::Qkv own{ToHeads(qkv.query), ToHeads(copied(qkv.key)),
+                         ToHeads(copied(qkv.value))};
+  return ToTokens(inner_.Forward(pass, site, own, tape));
+}
+
+kernels::Qkv UlyssesAttention::Backward(const models::Pass& pass,
+                                        const models::AttentionSite& site,
+                                        const at::Tensor& d_output,
+                                        models::Tape& tape) {
+  const auto summed = [&](const at::Tensor& x) {
+    const int64_t width = x.size(1) / key_copies_;
+    return x
+        .view({x.size(0), width / site.head_dim, key_copies_, site.head_dim})
+        .sum(2)
+        .view({x.size(0), width});
+  };
+  const kernels::Qkv d = inner_.Backward(pass, site, ToHeads(d_output), tape);
+  return {ToTokens(d.query), summed(ToTokens(d.key)),
+          summed(ToTokens(d.value))};
+}
+
+}  // namespace temper::sharding

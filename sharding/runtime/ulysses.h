@@ -1,0 +1,52 @@
+// Context parallelism. Each rank runs the model on a slice of a micro-batch's
+// tokens, and around attention trades that for all tokens of some heads.
+
+#ifndef TEMPER_SHARDING_RUNTIME_ULYSSES_H_
+#define TEMPER_SHARDING_RUNTIME_ULYSSES_H_
+
+#include <cstdint>
+
+#include "base/status.h"
+#include "distributed/collectives.h"
+#include "models/attention.h"
+
+namespace temper::sharding {
+
+// Refuses heads that `ranks` ranks cannot share.
+absl::Status CheckUlysses(int64_t heads, int64_t key_heads, int ranks);
+
+class UlyssesAttention final : public models::Attention {
+ public:
+  // `inner` attends over all `tokens`, of which this rank has its OwnedRange.
+  UlyssesAttention(models::Attention& inner, int64_t tokens,
+                   distributed::Group& group)
+      : inner_(inner), tokens_(tokens), group_(group) {}
+
+  at::Tensor Forward(const models::Pass& pass,
+                     const models::AttentionSite& site, const kernels::Qkv& qkv,
+                     models::Tape* tape) override;
+  kernels::Qkv Backward(const models::Pass& pass,
+                        const models::AttentionSite& site,
+                        const at::Tensor& d_output,
+                        models::Tape& tape) override;
+
+  // The first exchange that failed. Results after it are meaningless.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  // From [own tokens, ranks * width] to [tokens, width], and back.
+  at::Tensor ToHeads(const at::Tensor& x);
+  at::Tensor ToTokens(const at::Tensor& x);
+  std::vector<int64_t> SliceSizes(int64_t width) const;
+
+  models::Attention& inner_;
+  const int64_t tokens_;
+  distributed::Group& group_;
+  // How many ranks need each key head.
+  int64_t key_copies_ = 1;
+  absl::Status status_;
+};
+
+}  // namespace temper::sharding
+
+#endif  // TEMPER_SHARDING_RUNTIME_ULYSSES_H_

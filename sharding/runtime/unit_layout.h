@@ -1,0 +1,34 @@
+// How the parameters of each unit lie in its two buffers.
+
+#ifndef TEMPER_SHARDING_RUNTIME_UNIT_LAYOUT_H_
+#define TEMPER_SHARDING_RUNTIME_UNIT_LAYOUT_H_
+
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "models/module_tree.h"
+#include "models/parameter.h"
+#include "sharding/flat_layout.h"
+
+namespace temper::sharding {
+
+struct UnitLayout {
+  // Empty for the root.
+  std::string path;
+  // Frozen parameters keep their stored types, so their layout counts bytes.
+  std::vector<models::Parameter*> frozen;
+  FlatLayout frozen_bytes;
+  std::vector<models::Parameter*> trained;
+  FlatLayout trained_floats;
+};
+
+// Lays out the units of SelectUnits(tree) for `ranks` ranks. Requires a tree
+// that names exactly the parameters of `table`.
+absl::StatusOr<std::vector<UnitLayout>> LayOutUnits(
+    const models::ParameterTable& table, const models::ModuleTree& tree,
+    int ranks);
+
+}  // namespace temper::sharding
+
+#endif  // TEMPER_SHARDING_RUNTIME_UNIT_LAYOUT_H_

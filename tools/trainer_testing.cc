@@ -1,0 +1,139 @@
+#include "tools/trainer_testing.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/testing.h"
+#include "io/file.h"
+
+namespace temper {
+namespace {
+
+using nlohmann::json;
+
+std::vector<json> ParseLines(const std::string& text) {
+  std::vector<json> lines;
+  for (const std::string_view line :
+       absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+    lines.push_back(json::parse(line));
+  }
+  return lines;
+}
+
+json Turn(std::string_view role, const std::string& content) {
+  return {{"role", role}, {"content", content}};
+}
+
+}  // namespace
+
+Words operator+(Words a, const Words& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+std::vector<json> Outcome::lines() const { return ParseLines(out); }
+
+::testing::AssertionResult Exited(
+    const Outcome& outcome, int code,
+    std::initializer_list<std::string_view> parts) {
+  bool met = outcome.exit_code == code;
+  for (const std::string_view part : parts)
+    met &= absl::StrContains(outcome.err, part);
+  return ::testing::AssertionResult(met)
+         << "It exited with " << outcome.exit_code << " and said:\n"
+         << outcome.err;
+}
+
+std::string Fixture(std::string_view name) {
+  return std::filesystem::absolute("models/testdata") / name;
+}
+
+Workbench::Workbench() : folder_(ScratchDir()) {
+  std::string chats;
+  std::string pairs;
+  for (int row = 0; row < 10; ++row) {
+    const std::string question = absl::StrCat("Count to ", row + 1, ".");
+    std::string answer = "1";
+    for (int n = 2; n <= row + 1; ++n) absl::StrAppend(&answer, ", ", n);
+    const json chat = {
+        {"messages", {Turn("user", question), Turn("assistant", answer)}}};
+    const json pair = {
+        {"prompt", question}, {"chosen", answer}, {"rejected", " No."}};
+    absl::StrAppend(&chats, chat.dump(), "\n");
+    absl::StrAppend(&pairs, pair.dump(), "\n");
+  }
+  Write("chats.jsonl", chats);
+  Write("pairs.jsonl", pairs);
+  Write("config.yaml", absl::StrCat("model: ", Fixture("llama"), R"(
+train_dataset: chats.jsonl
+bf16: false
+threads: 1
+micro_batch_size: 2
+max_steps: 4
+learning_rate: 1e-3
+)"));
+}
+
+void Workbench::Write(std::string_view name, std::string_view content) const {
+  WriteTestFile(Path(name), content);
+}
+
+std::string Workbench::Read(std::string_view name) const {
+  return Must(io::ReadFile(Path(name)));
+}
+
+Outcome Workbench::Run(const std::string& command,
+                       const Words& overrides) const {
+  return RunBare(Words{command, "config.yaml"} + overrides);
+}
+
+Outcome Workbench::RunBare(const Words& words) const {
+  regression::ChildProcess child = Start(words);
+  return Wait(child);
+}
+
+regression::ChildProcess Workbench::Start(const Words& words,
+                                          const std::string& log) const {
+  return Must(regression::ChildProcess::Start(
+      {.argv =
+           Words{std::filesystem::absolute("tools/trainer").string()} + words,
+       .working_dir = folder_,
+       .output = Path(log + ".out"),
+       .errors = Path(log + ".err")}));
+}
+
+Outcome Workbench::Wait(regression::ChildProcess& child,
+                        const std::string& log) const {
+  const int exit_code = child.Wait();
+  return {exit_code, Read(log + ".out"), Read(log + ".err")};
+}
+
+std::vector<json> Workbench::Train(const std::string& output_dir,
+                                   const Words& overrides,
+                                   const std::string& command) const {
+  EXPECT_TRUE(
+      Exited(Run(command, Words{"output_dir=" + output_dir} + overrides), 0));
+  return Metrics(output_dir);
+}
+
+std::vector<json> Workbench::Metrics(const std::string& output_dir) const {
+  return ParseLines(
+      io::ReadFile(Path(output_dir) / "metrics.jsonl").value_or(""));
+}
+
+double Workbench::Loss(const Words& overrides) const {
+  const Outcome outcome =
+      Run("eval", Words{"eval_dataset=chats.jsonl"} + overrides);
+  EXPECT_TRUE(Exited(outcome, 0));
+  return outcome.lines().at(0).at("lm loss");
+}
+
+std::vector<double> Column(const std::vector<json>& steps,
+                           const std::string& metric) {
+  std::vector<double> values;
+  values.reserve(steps.size());
+  for (const json& step : steps) values.push_back(step.at(metric));
+  return values;
+}
+
+}  // namespace temper

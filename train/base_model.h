@@ -1,0 +1,66 @@
+// The model that a config names, before any adapter: its files and its weights.
+
+#ifndef TEMPER_TRAIN_BASE_MODEL_H_
+#define TEMPER_TRAIN_BASE_MODEL_H_
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "io/hub.h"
+#include "io/safetensors.h"
+#include "models/architecture.h"
+#include "models/parameter.h"
+#include "nlohmann/json.hpp"
+#include "peft/quantization.h"
+#include "train/config.h"
+#include "train/rank.h"
+
+namespace temper::train {
+
+inline constexpr std::string_view kModelConfigFile = "config.json";
+// Holds the modules of multi-token prediction, beside a model or an adapter.
+inline constexpr std::string_view kPredictionFile = "mtp.safetensors";
+// The key in config.json that marks a model as written by Temper.
+inline constexpr std::string_view kExportMark = "temper_format_version";
+
+struct BaseModel {
+  // Reads config.json of a folder or a hub name, and fetches no weights.
+  static absl::StatusOr<BaseModel> Open(const Rank& rank,
+                                        const std::string& name,
+                                        const std::string& revision,
+                                        const models::Variant& variant);
+
+  std::string name;
+  io::Snapshot snapshot;
+  io::Json config;
+  models::Architecture architecture;
+  // Set if the files hold 4-bit weights.
+  std::optional<peft::FourBitSettings> stored_quantization;
+};
+
+struct BaseWeights {
+  // For the tree's modules and the extra ones.
+  models::Sources sources;
+  // Tells models apart, wherever their files are.
+  std::string fingerprint;
+};
+
+// Fetches the weights and checks their headers, or draws them, as `init_config`
+// says, and applies `quant_config`. A `score` head that the files lack is new.
+// So are the modules of multi-token prediction, unless `predictions` has them.
+absl::StatusOr<BaseWeights> OpenBaseWeights(
+    const Rank& rank, const BaseModel& base, const Config& config,
+    const std::filesystem::path& predictions = {});
+
+// The same with sources that cannot be read, from config.json alone.
+absl::StatusOr<BaseWeights> ImagineBaseWeights(const BaseModel& base,
+                                               const Config& config);
+
+// Returns a hash of the names, types, shapes and first bytes of `tensors`.
+std::string Fingerprint(const io::TensorFiles::Map& tensors);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_BASE_MODEL_H_

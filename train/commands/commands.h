@@ -1,0 +1,33 @@
+// The trainer's commands. Each writes its results to `out`, and all else to
+// standard error.
+
+#ifndef TEMPER_TRAIN_COMMANDS_COMMANDS_H_
+#define TEMPER_TRAIN_COMMANDS_COMMANDS_H_
+
+#include <ostream>
+#include <string_view>
+
+#include "base/status.h"
+#include "train/config.h"
+#include "train/rank.h"
+
+namespace temper::train {
+
+// All ranks of the job call these two. `task` names an `objective` plugin.
+absl::Status TrainCommand(std::string_view task, const Rank& rank,
+                          Config config);
+absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out);
+
+// These require a job of one rank.
+absl::Status GenerateCommand(const Rank& rank, Config config,
+                             std::ostream& out);
+absl::Status ChatCommand(const Rank& rank, Config config, std::ostream& out);
+absl::Status MergeCommand(const Rank& rank, Config config, std::ostream& out);
+absl::Status BatchesCommand(const Rank& rank, Config config, std::ostream& out);
+absl::Status PlanCommand(const Rank& rank, Config config, std::ostream& out);
+absl::Status QuickStartCommand(const Rank& rank, Config config,
+                               std::ostream& out);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_COMMANDS_COMMANDS_H_

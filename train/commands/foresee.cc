@@ -1,0 +1,174 @@
+// `batches` and `plan`: what a run would do, with no weight read.
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "sharding/runtime/ulysses.h"
+#include "train/commands/commands.h"
+#include "train/commands/sizing.h"
+#include "train/modalities.h"
+#include "train/optimizers/optimizers.h"
+#include "train/step/pieces.h"
+#include "train/tuning.h"
+
+namespace temper::train {
+namespace {
+
+using distributed::Axis;
+
+// Returns the mesh of the job that the config describes.
+absl::StatusOr<distributed::Mesh> AssumedMesh(const Config& config) {
+  const distributed::MeshConfig& mesh = config.mesh;
+  const int implied =
+      std::max(mesh.dp_size.value_or(1) * mesh.cp_size,
+               mesh.mp_replicate_size * mesh.mp_shard_size.value_or(1));
+  return distributed::Mesh::Resolve(
+      mesh, config.view.world_size.value_or(
+                config.compute.nproc_per_node.value_or(implied)));
+}
+
+// Sets the question's batch sizes, and returns whether they are the data's own.
+absl::StatusOr<bool> SizeBatches(const Rank& rank, const BaseModel& base,
+                                 const Config& config,
+                                 MemoryQuestion& question) {
+  if (config.data.train_dataset.is_null()) {
+    const int64_t tokens =
+        config.schedule.micro_batch_size * config.data.cutoff_len;
+    const int64_t piece =
+        std::min(tokens, kPieceTokens + config.data.cutoff_len);
+    question.largest = {tokens, tokens};
+    question.largest_piece = {piece, piece};
+    return false;
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto modality,
+                        OpenModality(base, base.snapshot.folder, config));
+  ABSL_ASSIGN_OR_RETURN(
+      const Feeds feeds,
+      modality->TrainingFeeds(config, {data::RowKind::kAsFirstRow, &rank}));
+  question.largest = feeds.train->info().largest;
+  question.largest_piece = feeds.train->info().largest_piece;
+  question.audio_positions = feeds.train->info().audio_positions;
+  return true;
+}
+
+void PrintJson(const MemoryQuestion& question, const MemoryPlan& plan,
+               bool from_data, std::ostream& out) {
+  io::Json units = io::Json::array();
+  for (const auto& [name, bytes, rank_bytes] : plan.units) {
+    units.push_back(
+        {{"name", name}, {"bytes", bytes}, {"rank_bytes", rank_bytes}});
+  }
+  out << io::DumpJson({{"units", units},
+                       {"peak_bytes", plan.peak_bytes()},
+                       {"mapped_bytes", plan.mapped_bytes},
+                       {"needed_bytes", plan.needed_bytes},
+                       {"machine_bytes", question.machine_bytes},
+                       {"fits", plan.fits},
+                       {"recompute", question.recompute},
+                       {"micro_batch_tokens", question.largest.tokens},
+                       {"assumed_full_batches", !from_data}})
+      << '\n';
+}
+
+void PrintText(const MemoryQuestion& question, const MemoryPlan& plan,
+               bool from_data, std::ostream& out) {
+  out << absl::StrFormat("%-36s %12s %12s\n", "Unit", "Weights", "A rank");
+  for (const auto& [name, bytes, rank_bytes] : plan.units) {
+    out << absl::StrFormat("%-36s %12s %12s\n", name, HumanBytes(bytes),
+                           HumanBytes(rank_bytes));
+  }
+  out << "\nThe largest micro-batch has " << WithCommas(question.largest.tokens)
+      << " tokens"
+      << (from_data ? ""
+                    : ", assuming full ones, since there is no train_dataset")
+      << ".\nRecomputation is " << (question.recompute ? "on" : "off")
+      << ".\n\n";
+  const std::pair<const char*, int64_t> rows[] = {
+      {"Weights", plan.weight_bytes},
+      {"Gradients and moments", plan.optimizer_bytes},
+      {"Activations and gathered units", plan.working_bytes},
+      {"Peak a rank", plan.peak_bytes()},
+      {"Weights mapped once a machine", plan.mapped_bytes}};
+  for (const auto& [label, bytes] : rows) {
+    out << absl::StrFormat("%-36s %12s\n", label, HumanBytes(bytes));
+  }
+  out << absl::StrFormat(
+      "\nWith nproc_per_node=%d a machine needs %s. This one has %s, so the "
+      "run %s.\n",
+      question.local_ranks, HumanBytes(plan.needed_bytes),
+      HumanBytes(question.machine_bytes), plan.fits ? "fits" : "does not fit");
+}
+
+}  // namespace
+
+absl::Status BatchesCommand(const Rank& rank, Config config,
+                            std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const distributed::Mesh mesh, AssumedMesh(config));
+  ResolveGlobalBatch(mesh, config);
+  data::PrintOptions print{.world_size = mesh.Size(Axis::kData)};
+  if (config.view.format == "text")
+    print.format = data::PrintOptions::Format::kText;
+  if (const std::optional<int> wanted = config.view.rank) {
+    if (*wanted >= mesh.world_size()) {
+      return Refuse("rank is %d, but world_size is %d.", *wanted,
+                    mesh.world_size());
+    }
+    print.rank = mesh.Index(Axis::kData, *wanted);
+  }
+  ABSL_ASSIGN_OR_RETURN(const BaseModel base,
+                        BaseModel::Open(rank, config.model.model,
+                                        config.model.model_revision, {}));
+  ABSL_ASSIGN_OR_RETURN(const auto modality,
+                        OpenModality(base, base.snapshot.folder, config));
+  return modality->PrintBatches(config, {data::RowKind::kAsFirstRow, &rank},
+                                print, out);
+}
+
+absl::Status PlanCommand(const Rank& rank, Config config, std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const distributed::Mesh mesh, AssumedMesh(config));
+  ResolveGlobalBatch(mesh, config);
+  ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,
+                        ChooseStrategy(mesh, config));
+  ABSL_ASSIGN_OR_RETURN(const auto optimizer,
+                        Optimizers().Create(config.optimization.optim_config));
+  const ModelConfig& model = config.model;
+  const auto head = model.model_class == "cls" ? models::HeadKind::kScore
+                                               : models::HeadKind::kTokens;
+  ABSL_ASSIGN_OR_RETURN(const BaseModel base,
+                        BaseModel::Open(rank, model.model, model.model_revision,
+                                        {head, model.mtp_num_layers}));
+  ABSL_RETURN_IF_ERROR(sharding::CheckUlysses(base.architecture.heads,
+                                              base.architecture.key_heads,
+                                              mesh.Size(Axis::kContext)));
+  ABSL_ASSIGN_OR_RETURN(const Tuning tuning, Tuning::Plan(rank, base, config));
+  ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
+                        ImagineBaseWeights(base, config));
+  ABSL_ASSIGN_OR_RETURN(
+      const auto assembly,
+      tuning.Assemble(rank, base, weights.sources, config.seed));
+  rank.Say(tuning.Describe(*assembly));
+
+  MemoryQuestion question = MemoryQuestionOf(
+      mesh, config, strategy,
+      std::min(mesh.world_size(), config.compute.nproc_per_node.value_or(1)));
+  question.assembly = assembly.get();
+  question.optimizer = optimizer.get();
+  question.bf16 = rank.kernels().uses_bf16();
+  ABSL_ASSIGN_OR_RETURN(const bool from_data,
+                        SizeBatches(rank, base, config, question));
+  ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
+                        PlanWithRecomputation(config, question));
+  if (config.view.format == "json") {
+    PrintJson(question, plan, from_data, out);
+    return absl::OkStatus();
+  }
+  PrintText(question, plan, from_data, out);
+  if (!plan.fits) {
+    ABSL_ASSIGN_OR_RETURN(const std::string advice, AdviseOnMemory(question));
+    out << advice << '\n';
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace temper::train

@@ -1,0 +1,35 @@
+#include "train/commands/next_steps.h"
+
+#include "absl/strings/str_cat.h"
+#include "train/commands/program.h"
+#include "train/store/run_folder.h"
+
+namespace temper::train {
+
+std::string NextSteps(const std::filesystem::path& folder,
+                      const BaseModel& base, const Tuning& tuning) {
+  const std::string program = "  " + ProgramName();
+  const std::string path = ShellWord(folder.string());
+  const std::string config = ShellWord((folder / kRunConfigFile).string());
+  std::string text =
+      absl::StrCat("Wrote the ", tuning.adapter ? "adapter" : "model",
+                   ", its metrics and run.yaml to ", folder.string(),
+                   ". Next:\n", program, " report ", path, " > report.html\n");
+  const bool answers =
+      base.architecture.variant.head == models::HeadKind::kTokens;
+  if (answers) absl::StrAppend(&text, program, " chat ", config, "\n");
+  if (tuning.adapter) {
+    absl::StrAppend(&text, program, " merge ", config,
+                    " peft_config.export_dir=merged\n");
+  }
+  if (answers && tuning.adapter) {
+    absl::StrAppend(&text, "  python -m sglang.launch_server --model-path ",
+                    ShellWord(base.name),
+                    " --enable-lora --lora-paths tuned=", path, "\n");
+  } else if (answers) {
+    absl::StrAppend(&text, "  vllm serve ", path, "\n");
+  }
+  return text;
+}
+
+}  // namespace temper::train

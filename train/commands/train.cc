@@ -1,0 +1,274 @@
+// `train`, `dpo` and `rm`: every check, in order of cost, and then the loop.
+
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "sharding/runtime/ulysses.h"
+#include "train/commands/commands.h"
+#include "train/commands/next_steps.h"
+#include "train/commands/sizing.h"
+#include "train/loop.h"
+#include "train/modalities.h"
+#include "train/objectives/tasks.h"
+#include "train/optimizers/optimizers.h"
+#include "train/settings.h"
+#include "train/stop_signal.h"
+#include "train/text/text_model.h"
+
+namespace temper::train {
+namespace {
+
+class Training {
+ public:
+  Training(std::string_view task_name, const Rank& rank, Config config)
+      : task_name_(task_name), rank_(rank), config_(std::move(config)) {}
+
+  absl::Status Start() {
+    ABSL_ASSIGN_OR_RETURN(task_, Tasks().Create(task_name_, config_));
+    ABSL_ASSIGN_OR_RETURN(
+        optimizer_, Optimizers().Create(config_.optimization.optim_config));
+    ABSL_ASSIGN_OR_RETURN(folder_, RunFolder::Open(rank_, config_.output));
+    ABSL_RETURN_IF_ERROR(ResolveOnce());
+    ABSL_ASSIGN_OR_RETURN(strategy_, ChooseStrategy(rank_.mesh(), config_));
+    ABSL_RETURN_IF_ERROR(OpenModel());
+    ABSL_RETURN_IF_ERROR(OpenData());
+    ABSL_RETURN_IF_ERROR(OpenWeights());
+    ABSL_RETURN_IF_ERROR(MakeRecord());
+
+    ABSL_ASSIGN_OR_RETURN(const bool finished, CheckEarlierRun());
+    if (finished) {
+      rank_.Say(absl::StrCat("The run in ", folder_->path().string(),
+                             " has already finished."));
+      return absl::OkStatus();
+    }
+    ABSL_RETURN_IF_ERROR(FitMemory());
+    rank_.Say(Overview());
+
+    CatchStopSignals();
+    ABSL_ASSIGN_OR_RETURN(const std::string run_config, RunConfig());
+    ABSL_RETURN_IF_ERROR(folder_->Begin(run_config));
+    ABSL_RETURN_IF_ERROR(
+        RunTraining({rank_, config_, base_, *modality_, tuning_, *assembly_,
+                     feeds_, *task_.objective, *optimizer_, scheduler_,
+                     strategy_, recompute_, *folder_, record_}));
+    rank_.Say(NextSteps(folder_->path(), base_, tuning_));
+    return absl::OkStatus();
+  }
+
+ private:
+  const RunRecord* EarlierRecord() const {
+    if (folder_->finished()) return &*folder_->finished();
+    return folder_->start() ? &folder_->start()->record : nullptr;
+  }
+
+  // Fills in what a job settles at its start, and a resumed one takes over.
+  absl::Status ResolveOnce() {
+    RunRecord::Facts earlier;
+    if (const RunRecord* record = EarlierRecord()) earlier = record->resolved;
+    if (int64_t size = 0;
+        !config_.schedule.global_batch_size &&
+        absl::SimpleAtoi(earlier["global_batch_size"], &size)) {
+      config_.schedule.global_batch_size = size;
+    }
+    ResolveGlobalBatch(rank_.mesh(), config_);
+    if (config_.model.model_revision == "main" &&
+        !earlier["model_revision"].empty()) {
+      config_.model.model_revision = earlier["model_revision"];
+    }
+    earlier.try_emplace("template_date", DateNow());
+    ABSL_ASSIGN_OR_RETURN(config_.chat.template_date,
+                          rank_.Broadcast(config_.chat.template_date.value_or(
+                              earlier["template_date"])));
+    config_.output.output_dir = folder_->path().string();
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenModel() {
+    const ModelConfig& model = config_.model;
+    ABSL_ASSIGN_OR_RETURN(
+        base_, BaseModel::Open(rank_, model.model, model.model_revision,
+                               {task_.head, model.mtp_num_layers}));
+    if (!base_.snapshot.commit.empty())
+      config_.model.model_revision = base_.snapshot.commit;
+    ABSL_RETURN_IF_ERROR(sharding::CheckUlysses(base_.architecture.heads,
+                                                base_.architecture.key_heads,
+                                                rank_.context().size()));
+    ABSL_ASSIGN_OR_RETURN(tuning_, Tuning::Plan(rank_, base_, config_));
+    ABSL_RETURN_IF_ERROR(folder_->CheckKeeps(base_.snapshot.folder));
+    return tuning_.continued ? folder_->CheckKeeps(tuning_.continued->folder)
+                             : absl::OkStatus();
+  }
+
+  absl::Status OpenData() {
+    ABSL_ASSIGN_OR_RETURN(modality_,
+                          OpenModality(base_, base_.snapshot.folder, config_));
+    ABSL_ASSIGN_OR_RETURN(
+        feeds_, modality_->TrainingFeeds(config_, {task_.rows, &rank_}));
+    rank_.Say(feeds_.summary);
+    if (config_.output.eval_steps && !feeds_.eval) {
+      return Refuse(
+          "eval_steps is set, but neither eval_dataset nor eval_size is.");
+    }
+    ABSL_ASSIGN_OR_RETURN(
+        scheduler_,
+        Schedulers().Create(config_.optimization.lr_scheduler_config,
+                            feeds_.train->info().steps));
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenWeights() {
+    ABSL_ASSIGN_OR_RETURN(
+        weights_,
+        OpenBaseWeights(rank_, base_, config_, tuning_.PredictionFile(base_)));
+    ABSL_ASSIGN_OR_RETURN(
+        assembly_,
+        tuning_.Assemble(rank_, base_, weights_.sources, config_.seed));
+    return absl::OkStatus();
+  }
+
+  absl::Status MakeRecord() {
+    const FeedInfo info = feeds_.train->info();
+    record_.steps = info.steps;
+    record_.fixed_length = scheduler_.depends_on_length;
+    record_.resolved = {
+        {"global_batch_size",
+         absl::StrCat(config_.schedule.global_batch_size.value_or(1))},
+        {"model_revision", base_.snapshot.commit},
+        {"template_date", config_.chat.template_date.value_or("")}};
+    ABSL_ASSIGN_OR_RETURN(const registry::Value settings,
+                          ResolveSettings(AsRun()));
+    RunRecord::Facts& facts = record_.settings = DecidingSettings(settings);
+    facts["the command"] = task_name_;
+    facts["model"] =
+        ContentFact(io::DumpJson(base_.config) + weights_.fingerprint);
+    facts["train_dataset"] = ContentFact(info.fingerprint);
+    facts["peft_config.adapter_name_or_path"] =
+        tuning_.continued ? ContentFact(Fingerprint(tuning_.continued->tensors))
+                          : "null";
+
+    RunRecord::Facts shared = facts;
+    shared["eval_dataset"] =
+        feeds_.eval ? feeds_.eval->info().fingerprint : "null";
+    shared["the checkpoint"] =
+        absl::StrCat(folder_->start() ? folder_->start()->record.step : 0);
+    return rank_.job().Agree(shared);
+  }
+
+  // Returns whether nothing is left to do.
+  absl::StatusOr<bool> CheckEarlierRun() const {
+    const RunRecord* found = EarlierRecord();
+    if (found == nullptr) return false;
+    RunRecord earlier = *found;
+    if (earlier.settings["bf16"] == "true" && config_.compute.bf16 &&
+        !rank_.kernels().uses_bf16()) {
+      rank_.Say(
+          "warning: the run used bf16, which this machine lacks. It goes on in "
+          "fp32.");
+      earlier.settings.erase("bf16");
+    }
+    const std::string where = folder_->finished()
+                                  ? folder_->path().string()
+                                  : folder_->start()->folder.string();
+    ABSL_RETURN_IF_ERROR(
+        At("Cannot resume " + where, record_.CheckContinues(earlier)));
+    if (!folder_->finished()) return false;
+    if (earlier.steps == record_.steps) return true;
+    if (folder_->start()) return false;
+    return Refuse(
+        "%s finished after %d steps and kept no checkpoint, so it cannot go "
+        "on. "
+        "Train anew in another output_dir, or start from its result.",
+        where, earlier.steps);
+  }
+
+  absl::Status FitMemory() {
+    MemoryQuestion question =
+        MemoryQuestionOf(rank_.mesh(), config_, strategy_,
+                         rank_.job().placement().local_world_size);
+    question.assembly = assembly_.get();
+    question.optimizer = optimizer_.get();
+    question.bf16 = rank_.kernels().uses_bf16();
+    question.largest = feeds_.train->info().largest;
+    question.largest_piece = feeds_.train->info().largest_piece;
+    question.audio_positions = feeds_.train->info().audio_positions;
+    ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
+                          PlanWithRecomputation(config_, question));
+    if (!plan.fits) {
+      ABSL_ASSIGN_OR_RETURN(const std::string advice, AdviseOnMemory(question));
+      return Refuse("The run needs %s on this machine, which has %s. %s",
+                    HumanBytes(plan.needed_bytes),
+                    HumanBytes(question.machine_bytes), advice);
+    }
+    // Machines may differ, and their ranks must exchange the same things.
+    int64_t recomputing = question.recompute ? 1 : 0;
+    ABSL_RETURN_IF_ERROR(rank_.world().Sum(absl::MakeSpan(&recomputing, 1)));
+    recompute_ = recomputing > 0;
+    needed_bytes_ = plan.needed_bytes;
+    return absl::OkStatus();
+  }
+
+  std::string Overview() const {
+    std::string text = tuning_.Describe(*assembly_);
+    if (!strategy_.note.empty()) absl::StrAppend(&text, strategy_.note, "\n");
+    absl::StrAppendFormat(
+        &text,
+        "Steps: %s, with global_batch_size %d. Ranks: %d, threads each: %d, in "
+        "%s%s. Memory: about %s.\n",
+        WithCommas(record_.steps),
+        config_.schedule.global_batch_size.value_or(1), rank_.world().size(),
+        rank_.threads(), rank_.kernels().uses_bf16() ? "bf16" : "fp32",
+        recompute_ ? ", with recomputation" : "", HumanBytes(needed_bytes_));
+    if (const auto& start = folder_->start()) {
+      absl::StrAppend(&text, "Resuming from ", start->folder.string(), ".\n");
+    }
+    return text;
+  }
+
+  // The config with which the run would be repeated.
+  Config AsRun() const {
+    Config config = config_;
+    config.compute.bf16 = rank_.kernels().uses_bf16();
+    config.compute.enable_activation_checkpointing =
+        registry::Value::Bool(recompute_);
+    config.output.resume_from_checkpoint.reset();
+    config.output.overwrite_output_dir = false;
+    return config;
+  }
+
+  absl::StatusOr<std::string> RunConfig() const {
+    ABSL_ASSIGN_OR_RETURN(const registry::Value settings,
+                          ResolveSettings(AsRun()));
+    return absl::StrCat("# To repeat this run: trainer ", task_name_,
+                        " run.yaml output_dir=NEW_FOLDER\n",
+                        registry::ToYaml(settings));
+  }
+
+  const std::string task_name_;
+  const Rank& rank_;
+  Config config_;
+  Task task_;
+  std::shared_ptr<const Optimizer> optimizer_;
+  std::unique_ptr<RunFolder> folder_;
+  sharding::Strategy strategy_;
+  BaseModel base_;
+  Tuning tuning_;
+  std::unique_ptr<Modality> modality_;
+  Feeds feeds_;
+  Scheduler scheduler_;
+  BaseWeights weights_;
+  std::unique_ptr<peft::Assembly> assembly_;
+  RunRecord record_;
+  bool recompute_ = false;
+  int64_t needed_bytes_ = 0;
+};
+
+}  // namespace
+
+absl::Status TrainCommand(std::string_view task, const Rank& rank,
+                          Config config) {
+  return Training(task, rank, std::move(config)).Start();
+}
+
+}  // namespace temper::train

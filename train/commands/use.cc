@@ -1,0 +1,84 @@
+// `eval`, `generate` and `chat`: using a model without changing it.
+
+#include <iostream>
+#include <utility>
+
+#include "sharding/runtime/ulysses.h"
+#include "train/commands/commands.h"
+#include "train/commands/sizing.h"
+#include "train/modalities.h"
+#include "train/objectives/supervised.h"
+#include "train/served_model.h"
+#include "train/step/passes.h"
+#include "train/text/answers.h"
+
+namespace temper::train {
+
+absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out) {
+  // One adapter serves all rows, so a name stands for its folder.
+  for (const std::string& entry :
+       std::exchange(config.serving.lora_paths, {})) {
+    const size_t equals = entry.find('=');
+    if (entry.substr(0, equals) == config.model.adapter) {
+      config.model.adapter = entry.substr(equals + 1);
+    }
+  }
+  ResolveGlobalBatch(rank.mesh(), config);
+  ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,
+                        ChooseStrategy(rank.mesh(), config));
+  ABSL_ASSIGN_OR_RETURN(const ServedModel served,
+                        ServedModel::Open(rank, config));
+  const models::Architecture& architecture = served.choice.base.architecture;
+  ABSL_RETURN_IF_ERROR(sharding::CheckUlysses(
+      architecture.heads, architecture.key_heads, rank.context().size()));
+  ABSL_ASSIGN_OR_RETURN(
+      const auto modality,
+      OpenModality(served.choice.base, served.choice.tokenizer_folder, config));
+  ABSL_ASSIGN_OR_RETURN(const Feeds feeds,
+                        modality->EvaluationFeed(config, {.rank = &rank}));
+  rank.Say(feeds.summary);
+
+  const peft::Assembly& assembly = *served.assembly;
+  ABSL_ASSIGN_OR_RETURN(
+      std::vector<sharding::UnitLayout> units,
+      sharding::LayOutUnits(assembly.parameters, assembly.tree,
+                            rank.shard().size()));
+  sharding::Shards shards(std::move(units), !strategy.shard, rank.shard(),
+                          rank.replicas(), rank.kernels());
+  ABSL_RETURN_IF_ERROR(shards.LoadFrozen());
+  Engine engine(assembly.model, shards, rank.kernels(), rank.context(), {});
+  const std::unique_ptr<Objective> objective = MakeSupervised(0, 0);
+  ABSL_ASSIGN_OR_RETURN(
+      const Totals totals,
+      Passes(rank, engine, *objective).Evaluate(*feeds.eval, {}));
+  io::Json result = {{"lm loss", totals.Mean(0)},
+                     {"targets", totals.targets},
+                     {"rows", totals.documents}};
+  ABSL_ASSIGN_OR_RETURN(const Feed::Scores scores, feeds.eval->Score(served));
+  for (const auto& [name, score] : scores) result[name] = score;
+  if (rank.leads()) out << io::DumpJson(result) << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status GenerateCommand(const Rank& rank, Config config,
+                             std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const ServedModel served,
+                        ServedModel::Open(rank, config));
+  ABSL_ASSIGN_OR_RETURN(
+      const auto modality,
+      OpenModality(served.choice.base, served.choice.tokenizer_folder, config));
+  return modality->Generate(config, served, out);
+}
+
+absl::Status ChatCommand(const Rank& rank, Config config, std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const ServedModel served,
+                        ServedModel::Open(rank, config));
+  const WeightChoice& choice = served.choice;
+  ABSL_ASSIGN_OR_RETURN(
+      const TextModel text,
+      TextModel::Load(choice.tokenizer_folder, choice.base.snapshot.folder,
+                      config.chat));
+  return Chat(config, text, served, std::cin, out);
+}
+
+}  // namespace temper::train

@@ -1,0 +1,73 @@
+// Where a rank's micro-batches come from, whatever the kind of data.
+
+#ifndef TEMPER_TRAIN_FEED_H_
+#define TEMPER_TRAIN_FEED_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "data/micro_batch.h"
+#include "data/schedule.h"
+#include "models/stage.h"
+
+namespace temper::train {
+
+struct ServedModel;
+
+struct Batch {
+  data::MicroBatch rows;
+  // What the model's stages read beside the tokens, such as audio features.
+  models::NamedTensors inputs;
+  // Whether each row is two documents.
+  bool pairs = false;
+};
+
+// What is known of a feed before any step is drawn. The same on every rank.
+struct FeedInfo {
+  int64_t steps = 0;
+  int64_t steps_per_epoch = 0;
+  // Every Document::index is below this.
+  int64_t documents = 0;
+  data::BatchSize largest;
+  // The same for micro-batches cut into pieces of kPieceTokens.
+  data::BatchSize largest_piece;
+  // The most rows that a micro-batch has in the stages over audio.
+  int64_t audio_positions = 0;
+  // Changes with what is trained on, and not with its names or paths.
+  std::string fingerprint;
+};
+
+class Feed {
+ public:
+  virtual ~Feed() = default;
+
+  virtual FeedInfo info() const = 0;
+
+  // Returns this rank's micro-batches of `step`, counted from 1: those numbered
+  // rank, rank + ranks and so on. Every rank gets equally many, so the last may
+  // be empty. Steps mostly come in order, but may start anywhere.
+  virtual absl::StatusOr<std::vector<Batch>> Step(int64_t step) = 0;
+
+  // Returns what `trainer eval` reports beside the loss. All ranks call it
+  // together, and it may load the model's weights whole.
+  using Scores = std::vector<std::pair<std::string, double>>;
+  virtual absl::StatusOr<Scores> Score(const ServedModel& /*served*/) {
+    return Scores();
+  }
+};
+
+struct Feeds {
+  // Either may be null.
+  std::unique_ptr<Feed> train;
+  std::unique_ptr<Feed> eval;
+  // Whole lines for the user.
+  std::string summary;
+};
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_FEED_H_

@@ -1,0 +1,109 @@
+#include "train/generation/generator.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "models/attention.h"
+
+namespace temper::train {
+namespace {
+
+using models::CachedAttention;
+using models::ToTensor;
+
+at::Tensor HiddenStates(const models::Model& model, const models::Pass& pass,
+                        const std::vector<int32_t>& tokens) {
+  models::NamedTensors values = {{models::TokensName(), ToTensor(tokens)}};
+  for (const auto& stage : model.stages) {
+    values = {{stage->output(), stage->Forward(pass, values, nullptr)}};
+  }
+  return values.at(model.outputs.front());
+}
+
+std::vector<float> Allowed(const at::Tensor& logits,
+                           const GenerateOptions& options, int64_t turn) {
+  constexpr float kNever = -std::numeric_limits<float>::infinity();
+  const absl::Span<float> all = models::Elements<float>(logits);
+  std::vector<float> allowed(all.begin(), all.end());
+  for (const int32_t token : options.suppressed) allowed[token] = kNever;
+  if (turn > 0) return allowed;
+  for (const int32_t token : options.suppressed_first) allowed[token] = kNever;
+  return allowed;
+}
+
+}  // namespace
+
+std::vector<Completion> Generate(const models::Model& model,
+                                 kernels::Kernels& kernels,
+                                 absl::Span<const Request> requests,
+                                 const GenerateOptions& options) {
+  std::vector<int64_t> capacities;
+  for (const Request& request : requests) {
+    capacities.push_back(std::ssize(request.prompt) + options.max_new_tokens);
+  }
+  CachedAttention cache(capacities);
+  std::vector<Completion> completions(requests.size());
+  // Neighbours that share an adapter share its products.
+  std::vector<int> active(requests.size());
+  std::iota(active.begin(), active.end(), 0);
+  std::ranges::stable_sort(active, {},
+                           [&](int i) { return requests[i].adapter; });
+
+  for (int64_t turn = 0; turn < options.max_new_tokens && !active.empty();
+       ++turn) {
+    models::Pass pass{
+        .kernels = &kernels, .attention = &cache, .few_rows = turn > 0};
+    std::vector<CachedAttention::Feed> feeds;
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> ends;
+    for (const int i : active) {
+      const std::vector<int32_t> fed =
+          turn == 0 ? requests[i].prompt
+                    : std::vector{completions[i].tokens.back()};
+      feeds.push_back({i, std::ssize(fed)});
+      tokens.insert(tokens.end(), fed.begin(), fed.end());
+      pass.adapters.resize(tokens.size(), requests[i].adapter);
+      ends.push_back(static_cast<int32_t>(tokens.size() - 1));
+    }
+    pass.positions = ToTensor(cache.Advance(feeds));
+    const at::Tensor hidden = kernels.Gather(
+        options.hidden_states ? options.hidden_states(pass, tokens, feeds)
+                              : HiddenStates(model, pass, tokens),
+        ToTensor(ends));
+    pass.few_rows = true;
+    const at::Tensor logits = (*model.head)(pass.Select(ends), hidden, nullptr);
+
+    std::vector<int32_t> chosen;
+    for (int64_t row = 0; row < std::ssize(active); ++row) {
+      chosen.push_back(Sample(Allowed(logits[row], options, turn),
+                              options.sampling,
+                              requests[active[row]].key.Uniform(turn)));
+    }
+    const at::Tensor logprobs =
+        kernels.CrossEntropy(logits, ToTensor(chosen), {});
+    for (size_t row = 0; row < active.size(); ++row) {
+      Completion& completion = completions[active[row]];
+      completion.tokens.push_back(chosen[row]);
+      completion.logprobs.push_back(models::Elements<float>(logprobs)[row]);
+      if (options.on_token) options.on_token(chosen[row]);
+    }
+    std::erase_if(active, [&](int i) {
+      return std::ranges::count(options.stop_tokens,
+                                completions[i].tokens.back()) > 0;
+    });
+  }
+  return completions;
+}
+
+at::Tensor HeadOutputs(const models::Model& model, kernels::Kernels& kernels,
+                       const std::vector<int32_t>& tokens) {
+  CachedAttention cache({std::ssize(tokens)});
+  const models::Pass pass{
+      .kernels = &kernels,
+      .attention = &cache,
+      .positions = ToTensor(cache.Advance({{0, std::ssize(tokens)}}))};
+  return (*model.head)(pass, HiddenStates(model, pass, tokens), nullptr);
+}
+
+}  // namespace temper::train

@@ -1,0 +1,319 @@
+#include "train/loop.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <utility>
+
+#include "ATen/ops/zeros_like.h"
+#include "absl/strings/str_cat.h"
+#include "io/progress.h"
+#include "kernels/cpu_allocator.h"
+#include "train/metrics_log.h"
+#include "train/step/passes.h"
+#include "train/stop_signal.h"
+#include "train/store/checkpoint.h"
+
+namespace temper::train {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::string_view kEvalLoss = "eval loss";
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+Metric Count(std::string name, int64_t value) {
+  return {std::move(name), static_cast<double>(value), /*count=*/true};
+}
+
+std::string ReferenceName(const Feed& feed) {
+  return absl::StrCat(feed.info().fingerprint, ":", MeasuredSteps(feed.info()));
+}
+
+class Loop {
+ public:
+  Loop(const Run& run, std::vector<sharding::UnitLayout> units)
+      : run_(run),
+        rank_(run.rank),
+        output_(run.config.output),
+        record_(run.record),
+        shards_(std::move(units), !run.strategy.shard, rank_.shard(),
+                rank_.replicas(), rank_.kernels()),
+        trainee_{rank_, run.base, run.modality, run.tuning, shards_},
+        engine_(run.assembly.model, shards_, rank_.kernels(), rank_.context(),
+                {.reshard_after_forward = run.strategy.reshard_after_forward,
+                 .recompute = run.recompute,
+                 .interrupted =
+                     rank_.world().size() == 1 ? StopRequested : nullptr}),
+        passes_(rank_, engine_, run.objective) {}
+
+  absl::Status Finish() {
+    absl::Status status = Load();
+    if (status.ok()) status = Train();
+    if (absl::IsCancelled(status)) return Stop();
+    ABSL_RETURN_IF_ERROR(status);
+    ABSL_RETURN_IF_ERROR(
+        Export(trainee_, run_.folder.path(), ExportKind::kResult));
+    return run_.folder.MarkFinished(record_);
+  }
+
+ private:
+  absl::Status Train() {
+    progress_.emplace(io::ProgressOptions{.label = "Training",
+                                          .total = record_.steps,
+                                          .done = record_.step,
+                                          .enabled = rank_.leads()});
+    // A signal may have cut short the evaluation of the step that it saved.
+    ABSL_ASSIGN_OR_RETURN(
+        const std::string evaluated,
+        rank_.Broadcast(log_ && log_->LastStepHas(kEvalLoss) ? "yes" : ""));
+    if (evaluated.empty() && EvaluationIsDue()) {
+      ABSL_RETURN_IF_ERROR(Evaluate());
+    }
+
+    while (record_.step < record_.steps) {
+      ABSL_RETURN_IF_ERROR(Step());
+      if (EvaluationIsDue()) {
+        ABSL_RETURN_IF_ERROR(Evaluate());
+      }
+      ABSL_ASSIGN_OR_RETURN(const bool save, SaveIsDue());
+      if (save) {
+        ABSL_RETURN_IF_ERROR(Save());
+      }
+    }
+    progress_->Finish();
+    return absl::OkStatus();
+  }
+
+  absl::Status Step() {
+    const Clock::time_point start = Clock::now();
+    const int64_t step = record_.step + 1;
+    const OptimizationConfig& optimization = run_.config.optimization;
+    kernels::ResetCpuMemoryPeak();
+
+    Feed& feed = *run_.feeds.train;
+    const RandomKey dropout =
+        RandomKey(run_.config.seed).Fold("dropout").Fold(step);
+    ABSL_ASSIGN_OR_RETURN(
+        const Totals totals,
+        passes_.Train(feed, step, dropout, ReferenceOf(feed)));
+    ABSL_ASSIGN_OR_RETURN(const sharding::GradientTotals gradient,
+                          shards_.FinishGradients());
+    if (!std::isfinite(totals.Mean(0)) || !std::isfinite(gradient.norm)) {
+      return absl::AbortedError(absl::StrFormat(
+          "step %d: the loss is %g and the gradient norm %g, so the run stops "
+          "before they reach the weights. Lower learning_rate, or check the "
+          "model's weights. Checkpoints are unharmed.",
+          step, totals.Mean(0), gradient.norm));
+    }
+
+    Update update{step,
+                  optimization.learning_rate * run_.scheduler.factor(step)};
+    if (optimization.max_grad_norm > 0) {
+      update.gradient_scale =
+          std::min(1.0, optimization.max_grad_norm / (gradient.norm + 1e-6));
+    }
+    ABSL_RETURN_IF_ERROR(
+        run_.optimizer.Apply(update, shards_, rank_.kernels()));
+    ABSL_RETURN_IF_ERROR(shards_.PublishWeights());
+    record_.step = step;
+    return Report(totals, gradient, update, SecondsSince(start));
+  }
+
+  absl::Status Report(const Totals& totals,
+                      const sharding::GradientTotals& gradient,
+                      const Update& update, double seconds) {
+    ABSL_ASSIGN_OR_RETURN(const kernels::MemoryStats memory,
+                          MemoryOfFullestRank());
+    peak_bytes_ = std::max(peak_bytes_, memory.max_allocated_bytes);
+    if (!rank_.leads()) return absl::OkStatus();
+
+    std::vector<Metric> metrics;
+    for (const std::string& name : run_.objective.metrics()) {
+      metrics.push_back({name, totals.Mean(metrics.size())});
+    }
+    metrics.insert(metrics.end(),
+                   {{"grad-norm", gradient.norm},
+                    {"learning-rate", update.learning_rate},
+                    Count("num-zeros", gradient.zeros),
+                    Count("tokens", totals.tokens),
+                    Count("targets", totals.targets),
+                    {"iteration-time", seconds},
+                    Count("mem-allocated-bytes", memory.allocated_bytes),
+                    Count("mem-max-allocated-bytes", peak_bytes_)});
+    if (shown_.empty() || update.step % output_.logging_steps == 0) {
+      shown_ = absl::StrFormat("loss %.4f  %.0f tokens/s", totals.Mean(0),
+                               static_cast<double>(totals.tokens) / seconds);
+    }
+    progress_->Update(update.step, shown_);
+    return log_->AddStep(metrics);
+  }
+
+  absl::StatusOr<kernels::MemoryStats> MemoryOfFullestRank() const {
+    const kernels::MemoryStats own = kernels::CpuMemoryStats();
+    const size_t ranks = rank_.world().size();
+    std::vector<int64_t> table(2 * ranks);
+    table[rank_.world().rank()] = own.allocated_bytes;
+    table[ranks + rank_.world().rank()] = own.max_allocated_bytes;
+    const absl::Span<int64_t> all = absl::MakeSpan(table);
+    ABSL_RETURN_IF_ERROR(rank_.world().Sum(all));
+    return kernels::MemoryStats{std::ranges::max(all.first(ranks)),
+                                std::ranges::max(all.last(ranks))};
+  }
+
+  bool EvaluationIsDue() const {
+    if (!run_.feeds.eval || record_.step == 0) return false;
+    return record_.step == record_.steps ||
+           (output_.eval_steps && record_.step % *output_.eval_steps == 0);
+  }
+
+  absl::Status Evaluate() {
+    Feed& feed = *run_.feeds.eval;
+    ABSL_ASSIGN_OR_RETURN(const Totals totals,
+                          passes_.Evaluate(feed, ReferenceOf(feed)));
+    if (!rank_.leads()) return absl::OkStatus();
+    progress_->Print(absl::StrFormat("step %d: eval loss %.4f", record_.step,
+                                     totals.Mean(0)));
+    return log_->Amend({{std::string(kEvalLoss), totals.Mean(0)}});
+  }
+
+  absl::StatusOr<bool> SaveIsDue() const {
+    std::optional<int64_t> interval = output_.save_steps;
+    if (output_.save_epochs) {
+      const auto per_epoch =
+          static_cast<double>(run_.feeds.train->info().steps_per_epoch);
+      interval = std::max<int64_t>(
+          1, static_cast<int64_t>(per_epoch * *output_.save_epochs));
+    }
+    if (interval && record_.step % *interval == 0) return true;
+    // Clocks differ, so the leader's decides.
+    const double minutes = output_.save_minutes.value_or(0);
+    const bool old = minutes > 0 && SecondsSince(saved_at_) >= 60 * minutes;
+    ABSL_ASSIGN_OR_RETURN(const std::string answer,
+                          rank_.Broadcast(old ? "yes" : ""));
+    return !answer.empty() && record_.step < record_.steps;
+  }
+
+  absl::Status Save() {
+    const std::filesystem::path path = run_.folder.CheckpointPath(record_.step);
+    const std::string_view metrics = log_ ? log_->text() : std::string_view();
+    ABSL_RETURN_IF_ERROR(SaveCheckpoint(trainee_, run_.optimizer,
+                                        {record_, metrics, references_}, path,
+                                        output_.save_ckpt_as_hf));
+    saved_ = Checkpoint{path, record_};
+    saved_at_ = Clock::now();
+    return run_.folder.RemoveOldCheckpoints(record_.step);
+  }
+
+  absl::Status Stop() {
+    progress_.reset();
+    if (record_.step > (saved_ ? saved_->record.step : 0)) {
+      ABSL_RETURN_IF_ERROR(Save());
+    }
+    if (!saved_)
+      return absl::CancelledError(
+          "Stopped before the first step had finished.");
+    return absl::CancelledError(absl::StrFormat(
+        "Stopped after step %d of %d, which %s holds. To go on, run the same "
+        "command with output_dir=%s resume_from_checkpoint=auto.",
+        saved_->record.step, record_.steps, saved_->folder.string(),
+        saved_->folder.parent_path().string()));
+  }
+
+  absl::Status Load() {
+    std::string earlier_metrics;
+    if (saved_) {
+      record_.step = saved_->record.step;
+      ABSL_ASSIGN_OR_RETURN(earlier_metrics,
+                            io::ReadFile(saved_->folder / kMetricsFile));
+    }
+    if (rank_.leads()) {
+      ABSL_ASSIGN_OR_RETURN(
+          MetricsLog log,
+          MetricsLog::Create(run_.folder.path(), earlier_metrics));
+      log_.emplace(std::move(log));
+    }
+    ABSL_RETURN_IF_ERROR(shards_.LoadFrozen());
+    for (sharding::Slice& slice : shards_.slices()) {
+      slice.moments.resize(
+          run_.optimizer.Moments(slice.parameter->spec).size());
+      for (at::Tensor& moment : slice.moments)
+        moment = at::zeros_like(slice.weight);
+    }
+    if (!saved_) {
+      ABSL_RETURN_IF_ERROR(LoadFirstWeights());
+    }
+    if (run_.objective.needs_reference()) {
+      ABSL_RETURN_IF_ERROR(LoadReferences());
+    }
+    if (saved_) {
+      ABSL_RETURN_IF_ERROR(
+          RestoreCheckpoint(saved_->folder, run_.optimizer, shards_));
+    }
+    kernels::ReleaseFreeCpuMemory();
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadFirstWeights() {
+    return shards_.LoadTrained([](const models::Parameter& parameter) {
+      return absl::StatusOr<models::Source>(parameter.source);
+    });
+  }
+
+  // Takes them from the checkpoint, or else measures the first weights.
+  absl::Status LoadReferences() {
+    References stored;
+    if (saved_) {
+      ABSL_ASSIGN_OR_RETURN(stored, ReadReferences(saved_->folder));
+    }
+    for (Feed* feed : {run_.feeds.train.get(), run_.feeds.eval.get()}) {
+      if (feed == nullptr) continue;
+      std::vector<double>& values = stored[ReferenceName(*feed)];
+      if (std::ssize(values) != feed->info().documents) {
+        if (saved_) {
+          ABSL_RETURN_IF_ERROR(LoadFirstWeights());
+        }
+        ABSL_ASSIGN_OR_RETURN(values, passes_.Measure(*feed));
+      }
+      references_[ReferenceName(*feed)] = values;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Span<double> ReferenceOf(const Feed& feed) {
+    if (references_.empty()) return {};
+    return absl::MakeSpan(references_.at(ReferenceName(feed)));
+  }
+
+  const Run& run_;
+  const Rank& rank_;
+  const OutputConfig& output_;
+  RunRecord record_;
+  sharding::Shards shards_;
+  const Trainee trainee_;
+  Engine engine_;
+  Passes passes_;
+  References references_;
+  std::optional<Checkpoint> saved_ = run_.folder.start();
+  Clock::time_point saved_at_ = Clock::now();
+  int64_t peak_bytes_ = 0;
+  // Only the leader has one.
+  std::optional<MetricsLog> log_;
+  std::optional<io::Progress> progress_;
+  std::string shown_;
+};
+
+}  // namespace
+
+absl::Status RunTraining(const Run& run) {
+  ABSL_ASSIGN_OR_RETURN(
+      std::vector<sharding::UnitLayout> units,
+      sharding::LayOutUnits(run.assembly.parameters, run.assembly.tree,
+                            run.rank.shard().size()));
+  return Loop(run, std::move(units)).Finish();
+}
+
+}  // namespace temper::train

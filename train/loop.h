@@ -1,0 +1,44 @@
+// The training loop: steps, evaluations and saves, from the first weights to
+// the finished result.
+
+#ifndef TEMPER_TRAIN_LOOP_H_
+#define TEMPER_TRAIN_LOOP_H_
+
+#include "sharding/strategy.h"
+#include "train/feed.h"
+#include "train/objectives/objective.h"
+#include "train/optimizers/optimizer.h"
+#include "train/scheduler.h"
+#include "train/store/run_folder.h"
+#include "train/tuning.h"
+
+namespace temper::train {
+
+class Modality;
+
+// A run that has passed every check, and has read no weight yet.
+struct Run {
+  const Rank& rank;
+  const Config& config;
+  const BaseModel& base;
+  const Modality& modality;
+  const Tuning& tuning;
+  const peft::Assembly& assembly;
+  const Feeds& feeds;
+  const Objective& objective;
+  const Optimizer& optimizer;
+  const Scheduler& scheduler;
+  const sharding::Strategy& strategy;
+  bool recompute = false;
+  const RunFolder& folder;
+  // At step 0.
+  RunRecord record;
+};
+
+// Returns Cancelled, with how to resume, once a signal has stopped the run and
+// its last finished step is saved.
+absl::Status RunTraining(const Run& run);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_LOOP_H_

@@ -1,0 +1,66 @@
+// A run's metrics, as metrics.jsonl and as TensorBoard events.
+
+#ifndef TEMPER_TRAIN_METRICS_LOG_H_
+#define TEMPER_TRAIN_METRICS_LOG_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "io/file.h"
+#include "io/tensorboard.h"
+
+namespace temper::train {
+
+inline constexpr std::string_view kMetricsFile = "metrics.jsonl";
+inline constexpr std::string_view kTensorBoardFolder = "tensorboard";
+
+struct Metric {
+  std::string name;
+  double value = 0;
+  // Whether it is written without a fraction.
+  bool count = false;
+};
+
+class MetricsLog {
+ public:
+  // Starts the log in `folder` afresh with `earlier`, the lines of the steps
+  // that a checkpoint has already done.
+  static absl::StatusOr<MetricsLog> Create(const std::filesystem::path& folder,
+                                           std::string earlier);
+
+  // Adds the next step's line.
+  absl::Status AddStep(const std::vector<Metric>& metrics);
+
+  // Adds to the last step's line, which must exist.
+  absl::Status Amend(const std::vector<Metric>& metrics);
+  bool LastStepHas(std::string_view name) const;
+
+  const std::string& text() const { return text_; }
+
+ private:
+  MetricsLog(std::filesystem::path path, std::string text, int64_t steps,
+             io::TensorBoardWriter events)
+      : path_(std::move(path)),
+        text_(std::move(text)),
+        steps_(steps),
+        events_(std::move(events)) {}
+
+  absl::Status Rewrite();
+  absl::Status WriteEvents(const std::vector<Metric>& metrics);
+
+  std::filesystem::path path_;
+  std::string text_;
+  int64_t steps_;
+  std::optional<io::Appender> file_;
+  io::TensorBoardWriter events_;
+};
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_METRICS_LOG_H_

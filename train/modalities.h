@@ -1,0 +1,21 @@
+// Chooses a model's modality.
+
+#ifndef TEMPER_TRAIN_MODALITIES_H_
+#define TEMPER_TRAIN_MODALITIES_H_
+
+#include <filesystem>
+#include <memory>
+
+#include "train/modality.h"
+
+namespace temper::train {
+
+// Reads the tokenizer and its companions for `base` from `folder`, which is the
+// model's own or that of an adapter that brings them along.
+absl::StatusOr<std::unique_ptr<Modality>> OpenModality(
+    const BaseModel& base, const std::filesystem::path& folder,
+    const Config& config);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_MODALITIES_H_

@@ -1,0 +1,66 @@
+// What a run minimises. An objective decides what to read from the model's head
+// and how much each value weighs. The step knows nothing else about it.
+
+#ifndef TEMPER_TRAIN_OBJECTIVES_OBJECTIVE_H_
+#define TEMPER_TRAIN_OBJECTIVES_OBJECTIVE_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "data/micro_batch.h"
+#include "models/readout.h"
+
+namespace temper::train {
+
+// The model's head, after a micro-batch has run through the stages. `depth` is
+// 0, or a depth of multi-token prediction. Under context parallelism, a
+// position that another rank holds reads as 0.
+class Head {
+ public:
+  virtual ~Head() = default;
+
+  virtual std::vector<float> Read(int depth,
+                                  const models::Readout& readout) = 0;
+
+  // Reads, and when training also adds -sum(weights * values) to the loss.
+  virtual std::vector<float> Train(int depth, const models::Readout& readout,
+                                   absl::Span<const float> weights) = 0;
+};
+
+// A metric is a sum over a step's micro-batches, divided by a count.
+struct Tally {
+  // For each metric, over the whole step.
+  absl::Span<const double> counts;
+  // For each metric, to be added to.
+  absl::Span<double> sums;
+  // For each document of the data set, by Document::index. See Measure.
+  absl::Span<double> reference;
+};
+
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  // The names that are logged. The first is the loss.
+  virtual std::vector<std::string> metrics() const = 0;
+
+  // Adds what `batch` contributes to the count of each metric.
+  virtual void Count(const data::MicroBatch& batch,
+                     absl::Span<double> counts) const = 0;
+
+  // Trains on `batch`, so that the step's losses add up to their mean.
+  virtual void Apply(const data::MicroBatch& batch, Head& head,
+                     const Tally& tally) const = 0;
+
+  // Whether Apply compares with the model as it stood before step 1. If so,
+  // Measure is first run on that model, and sets the batch's `reference`
+  // values.
+  virtual bool needs_reference() const { return false; }
+  virtual void Measure(const data::MicroBatch& /*batch*/, Head& /*head*/,
+                       const Tally& /*tally*/) const {}
+};
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_OBJECTIVES_OBJECTIVE_H_

@@ -1,0 +1,71 @@
+// One process's place in a job, and what it computes with.
+
+#ifndef TEMPER_TRAIN_RANK_H_
+#define TEMPER_TRAIN_RANK_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "distributed/job.h"
+#include "io/hub.h"
+#include "train/config.h"
+
+namespace temper::kernels {
+class Kernels;
+}  // namespace temper::kernels
+
+namespace temper::train {
+
+// Methods that return a status are collective: all ranks call them together.
+class Rank {
+ public:
+  // `job` must outlive the result.
+  static absl::StatusOr<Rank> Join(distributed::Job& job,
+                                   const distributed::MeshConfig& mesh,
+                                   const ComputeConfig& compute);
+
+  distributed::Job& job() const { return *job_; }
+  const distributed::Mesh& mesh() const { return mesh_; }
+  distributed::Group& world() const { return job_->world(); }
+  distributed::Group& data() const { return *data_; }
+  distributed::Group& context() const { return *context_; }
+  distributed::Group& replicas() const { return *replicas_; }
+  distributed::Group& shard() const { return *shard_; }
+
+  kernels::Kernels& kernels() const { return *kernels_; }
+  int threads() const { return threads_; }
+
+  // The leader, rank 0, speaks for the job and keeps its folder.
+  bool leads() const { return job_->rank() == 0; }
+
+  // On the leader, writes `text` as whole lines to standard error.
+  void Say(std::string_view text) const;
+
+  // Returns the leader's `text`.
+  absl::StatusOr<std::string> Broadcast(std::string_view text) const;
+
+  // As io::FetchModel. All ranks get one commit, and one a machine downloads.
+  absl::StatusOr<io::Snapshot> Fetch(std::string_view name,
+                                     std::string_view revision,
+                                     io::ModelFiles files) const;
+
+  // Returns Cancelled if any rank has been asked to stop.
+  absl::Status CheckInterrupted() const;
+
+ private:
+  Rank() = default;
+
+  distributed::Job* job_ = nullptr;
+  distributed::Mesh mesh_;
+  distributed::Group* data_ = nullptr;
+  distributed::Group* context_ = nullptr;
+  distributed::Group* replicas_ = nullptr;
+  distributed::Group* shard_ = nullptr;
+  std::shared_ptr<kernels::Kernels> kernels_;
+  int threads_ = 1;
+};
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_RANK_H_

@@ -1,0 +1,202 @@
+#include "train/served_model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "io/file.h"
+#include "peft/method.h"
+#include "train/store/manifest.h"
+#include "train/store/run_folder.h"
+
+namespace temper::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kNoAdapter = "none";
+
+bool HoldsAdapter(const fs::path& folder) {
+  return io::IsFile(folder / peft::kAdapterConfigFile);
+}
+
+bool IsInLoraPaths(const Config& config, const std::string& name) {
+  return std::ranges::any_of(config.serving.lora_paths,
+                             [&](const std::string& entry) {
+                               return entry.substr(0, entry.find('=')) == name;
+                             });
+}
+
+// Returns the adapters, or results of full tuning, that the config asks for.
+absl::StatusOr<std::vector<std::string>> AskedFolders(const Rank& rank,
+                                                      const Config& config) {
+  using Names = std::vector<std::string>;
+  if (const auto& name = config.model.adapter) {
+    return *name == kNoAdapter || IsInLoraPaths(config, *name) ? Names()
+                                                               : Names{*name};
+  }
+  ABSL_ASSIGN_OR_RETURN(const peft::Method method,
+                        peft::ParseMethod(config.model.peft_config));
+  const auto* lora = std::get_if<peft::LoraParams>(&method);
+  if (lora != nullptr && !lora->adapter_name_or_path.empty()) {
+    return lora->adapter_name_or_path;
+  }
+  if (const auto& output = config.output.output_dir) {
+    if (io::IsFile(fs::path(*output) / kFinishedFile)) return Names{*output};
+    rank.Say(absl::StrCat(*output, " holds no finished run."));
+  }
+  return Names();
+}
+
+struct Folders {
+  std::string model;
+  std::string revision;
+  std::vector<fs::path> adapters;
+  bool scores = false;
+};
+
+absl::StatusOr<Folders> SortFolders(const Rank& rank, const Config& config) {
+  Folders folders{config.model.model, config.model.model_revision};
+  ABSL_ASSIGN_OR_RETURN(std::vector<std::string> asked,
+                        AskedFolders(rank, config));
+  if (!folders.model.empty() && HoldsAdapter(folders.model) &&
+      !io::IsFile(fs::path(folders.model) / kModelConfigFile)) {
+    asked = {std::exchange(folders.model, "")};
+  }
+  // A model that is itself a checkpoint was named to be used, not its run's
+  // end.
+  if (io::IsFile(fs::path(folders.model) / kManifestFile)) {
+    std::erase(asked, config.output.output_dir.value_or(""));
+  }
+  for (const std::string& name : asked) {
+    if (!HoldsAdapter(name) && io::IsFile(fs::path(name) / kModelConfigFile)) {
+      folders.model = name;
+      continue;
+    }
+    ABSL_ASSIGN_OR_RETURN(const io::Snapshot snapshot,
+                          rank.Fetch(name, "main", io::ModelFiles::kAdapter));
+    ABSL_RETURN_IF_ERROR(VerifyIfCheckpoint(snapshot.folder, rank.world()));
+    ABSL_ASSIGN_OR_RETURN(const auto adapter,
+                          peft::ReadAdapterConfig(snapshot.folder));
+    if (folders.model.empty()) folders.model = adapter.base_model_name_or_path;
+    // The hub's `main` may have moved on since the adapter was trained.
+    if (folders.model == adapter.base_model_name_or_path &&
+        folders.revision == "main" && !adapter.revision.empty()) {
+      folders.revision = adapter.revision;
+    }
+    folders.scores |= adapter.task_type == peft::kSequenceClassification;
+    folders.adapters.push_back(snapshot.folder);
+  }
+  ABSL_RETURN_IF_ERROR(VerifyIfCheckpoint(folders.model, rank.world()));
+  return folders;
+}
+
+}  // namespace
+
+absl::StatusOr<WeightChoice> WeightChoice::Make(const Rank& rank,
+                                                const Config& config) {
+  ABSL_ASSIGN_OR_RETURN(const Folders folders, SortFolders(rank, config));
+  WeightChoice choice;
+  ABSL_ASSIGN_OR_RETURN(
+      choice.base,
+      BaseModel::Open(rank, folders.model, folders.revision,
+                      {.head = folders.scores ? models::HeadKind::kScore
+                                              : models::HeadKind::kTokens}));
+  const models::ModuleTree& tree = choice.base.architecture.tree;
+  ABSL_ASSIGN_OR_RETURN(peft::AdapterSet set,
+                        peft::OpenAdapterSet(config.serving, tree));
+  choice.named = std::move(set.adapters);
+  choice.tokenizer_folder = choice.base.snapshot.folder;
+
+  std::string said = absl::StrCat("Weights: ", folders.model);
+  for (const fs::path& folder : folders.adapters) {
+    ABSL_ASSIGN_OR_RETURN(choice.adapters.emplace_back(),
+                          peft::OpenAdapter(folder, tree));
+    if (io::IsFile(folder / "tokenizer.json")) choice.tokenizer_folder = folder;
+    absl::StrAppend(&said, " with the adapter ", folder.string());
+  }
+  if (folders.adapters.empty()) said += ", with no adapter";
+  if (!choice.named.empty()) {
+    absl::StrAppend(&said, " unless a prompt names one of lora_paths");
+  }
+  rank.Say(said + ".");
+  return choice;
+}
+
+absl::StatusOr<peft::Recipe> WeightChoice::MakeRecipe(
+    const Rank& rank, const Config& config) const {
+  const models::ModuleTree& tree = base.architecture.tree;
+  ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
+                        OpenBaseWeights(rank, base, config));
+  peft::Recipe recipe{.base = weights.sources, .routed = !named.empty()};
+  for (const peft::NamedAdapter& one : named) {
+    ABSL_ASSIGN_OR_RETURN(
+        recipe.adapters.emplace_back(),
+        peft::LoadAdapter(one.adapter, tree, weights.sources));
+  }
+  for (const peft::StoredAdapter& stored : adapters) {
+    ABSL_ASSIGN_OR_RETURN(peft::Adapter adapter,
+                          peft::LoadAdapter(stored, tree, weights.sources));
+    if (&stored == &adapters.back()) {
+      recipe.adapters.push_back(std::move(adapter));
+    } else {
+      recipe.base =
+          peft::MergeAdapter(adapter, tree, recipe.base, rank.kernels());
+    }
+  }
+  return recipe;
+}
+
+absl::StatusOr<ServedModel> ServedModel::Open(const Rank& rank,
+                                              const Config& config) {
+  ServedModel served{.rank = &rank};
+  ABSL_ASSIGN_OR_RETURN(served.choice, WeightChoice::Make(rank, config));
+  const WeightChoice& choice = served.choice;
+  if (choice.base.architecture.variant.head == models::HeadKind::kScore) {
+    return Refuse(
+        "These weights are a reward model, which scores text and predicts "
+        "none. Load it in Transformers, or set adapter=none.");
+  }
+  if (!choice.named.empty() && choice.adapters.size() > 1) {
+    return Refuse(
+        "With lora_paths, adapter_name_or_path may name only one adapter.");
+  }
+  if (!choice.adapters.empty()) {
+    served.default_route = static_cast<int>(choice.named.size());
+  } else if (config.model.adapter &&
+             IsInLoraPaths(config, *config.model.adapter)) {
+    ABSL_ASSIGN_OR_RETURN(served.default_route,
+                          served.Route(config.model.adapter));
+  }
+  ABSL_ASSIGN_OR_RETURN(const peft::Recipe recipe,
+                        choice.MakeRecipe(rank, config));
+  served.assembly = peft::Assemble(choice.base.architecture, recipe);
+  return served;
+}
+
+absl::StatusOr<int> ServedModel::Route(
+    const std::optional<std::string>& name) const {
+  if (!name) return default_route;
+  std::vector<std::string> names;
+  for (const peft::NamedAdapter& named : choice.named) {
+    if (named.name == *name) return static_cast<int>(names.size());
+    names.push_back(named.name);
+  }
+  if (*name == kNoAdapter && (!names.empty() || choice.adapters.empty()))
+    return -1;
+  return Refuse("the adapter '%s' is not among those of lora_paths: [%s].%s",
+                *name, absl::StrJoin(names, ", "), DidYouMean(*name, names));
+}
+
+absl::Status LoadWhole(models::ParameterTable& parameters) {
+  for (models::Parameter& parameter : parameters.all()) {
+    ABSL_ASSIGN_OR_RETURN(const kernels::Matrix whole,
+                          parameter.source.ReadWhole(parameter.spec));
+    parameter.value = whole.data;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace temper::train

@@ -1,0 +1,245 @@
+#include "train/step/engine.h"
+
+#include <utility>
+
+#include "ATen/ops/zeros_like.h"
+#include "models/head.h"
+#include "sharding/runtime/ulysses.h"
+#include "train/step/pieces.h"
+
+namespace temper::train {
+namespace {
+
+using models::ToTensor;
+
+std::vector<int64_t> Lengths(const data::MicroBatch& rows) {
+  std::vector<int64_t> lengths;
+  lengths.reserve(rows.documents.size());
+  for (const data::Document& document : rows.documents) {
+    lengths.push_back(document.end - document.begin);
+  }
+  return lengths;
+}
+
+// Returns value(document, i) for each token i of `own`.
+template <typename T, typename Function>
+at::Tensor PerToken(const data::MicroBatch& rows, sharding::ShardRange own,
+                    Function value) {
+  std::vector<T> values;
+  for (const data::Document& document : rows.documents) {
+    for (int64_t i = std::max(document.begin, own.begin);
+         i < std::min(document.end, own.end); ++i) {
+      values.push_back(static_cast<T>(value(document, i)));
+    }
+  }
+  return ToTensor(values);
+}
+
+}  // namespace
+
+// The state of one forward and backward. It is also the objective's head.
+class Engine::Trip final : public Head {
+ public:
+  Trip(Engine& engine, const std::vector<Stop>& stops,
+       const data::MicroBatch& rows, models::NamedTensors inputs,
+       std::optional<RandomKey> dropout)
+      : engine_(engine),
+        model_(engine.model_),
+        shards_(engine.shards_),
+        stops_(stops),
+        own_(sharding::OwnedRange(std::ssize(rows.tokens),
+                                  engine.context_.size(),
+                                  engine.context_.rank())),
+        documents_(Lengths(rows)),
+        ulysses_(documents_, std::ssize(rows.tokens), engine.context_),
+        values_(std::move(inputs)),
+        tapes_(stops.size()) {
+    using data::Document;
+    pass_.kernels = &engine.kernels_;
+    pass_.attention = &documents_;
+    if (engine.context_.size() > 1) pass_.attention = &ulysses_;
+    pass_.positions = PerToken<int32_t>(
+        rows, own_,
+        [](const Document& row, int64_t i) { return i - row.begin; });
+    if (dropout) {
+      pass_.dropout_keys =
+          PerToken<int64_t>(rows, own_, [&](const Document& row, int64_t i) {
+            return dropout->Fold(row.index_in_step).Bits(i - row.begin);
+          });
+    }
+    for (int ahead = 0; ahead < std::ssize(model_.outputs); ++ahead) {
+      values_[models::TokensName(ahead)] =
+          PerToken<int32_t>(rows, own_, [&](const Document& row, int64_t i) {
+            return i + ahead < row.end ? rows.tokens[i + ahead] : 0;
+          });
+    }
+  }
+
+  absl::Status Forward() {
+    for (size_t i = 0; i < model_.stages.size(); ++i) {
+      ABSL_RETURN_IF_ERROR(Arrive(stops_[i], &stops_[i + 1]));
+      models::Stage& stage = *model_.stages[i];
+      const bool record = stops_[i].backward && !engine_.options_.recompute;
+      values_[stage.output()] =
+          stage.Forward(pass_, values_, record ? &tapes_[i] : nullptr);
+      LeaveForward(stops_[i]);
+    }
+    return absl::OkStatus();
+  }
+
+  // `reduce` says whether these are the last rows of their micro-batch.
+  absl::Status RunHead(const data::MicroBatch& rows, AtHead at_head,
+                       bool reduce) {
+    const Stop& stop = stops_.back();
+    ABSL_RETURN_IF_ERROR(Arrive(stop, NextBackward(model_.stages.size())));
+    if (stop.backward) {
+      for (const size_t unit : stop.units) shards_.OpenGradients(unit);
+      for (const std::string& output : model_.outputs) {
+        gradients_[output] = at::zeros_like(values_.at(output));
+      }
+    }
+    at_head(rows, *this);
+    LeaveForward(stop);
+    return LeaveBackward(stop, reduce);
+  }
+
+  absl::Status Backward(bool reduce) {
+    for (size_t i = model_.stages.size(); i-- > 0;) {
+      if (!stops_[i].backward) continue;
+      ABSL_RETURN_IF_ERROR(Arrive(stops_[i], NextBackward(i)));
+      models::Stage& stage = *model_.stages[i];
+      values_.erase(stage.output());
+      if (engine_.options_.recompute) stage.Forward(pass_, values_, &tapes_[i]);
+      for (const size_t unit : stops_[i].units) shards_.OpenGradients(unit);
+      stage.Backward(pass_, values_,
+                     std::exchange(gradients_.at(stage.output()), {}),
+                     tapes_[i], gradients_);
+      ABSL_RETURN_IF_ERROR(LeaveBackward(stops_[i], reduce));
+    }
+    return ulysses_.status();
+  }
+
+  std::vector<float> Read(int depth, const models::Readout& readout) override {
+    return UseHead(depth, readout, {}, /*backward=*/false);
+  }
+
+  std::vector<float> Train(int depth, const models::Readout& readout,
+                           absl::Span<const float> weights) override {
+    return UseHead(depth, readout, weights, stops_.back().backward);
+  }
+
+ private:
+  const Stop* NextBackward(size_t stop) const {
+    while (stop-- > 0) {
+      if (stops_[stop].backward) return &stops_[stop];
+    }
+    return nullptr;
+  }
+
+  absl::Status Arrive(const Stop& stop, const Stop* next) {
+    const auto& interrupted = engine_.options_.interrupted;
+    if (interrupted && interrupted())
+      return absl::CancelledError("Interrupted.");
+    ABSL_RETURN_IF_ERROR(ulysses_.status());
+    for (const size_t unit : stop.units)
+      ABSL_RETURN_IF_ERROR(shards_.Gather(unit));
+    if (next != nullptr) {
+      for (const size_t unit : next->units) shards_.Prefetch(unit);
+    }
+    return absl::OkStatus();
+  }
+
+  void LeaveForward(const Stop& stop) {
+    for (const size_t unit : stop.released_units) shards_.Release(unit);
+    for (const std::string& name : stop.dropped_values) values_.erase(name);
+  }
+
+  absl::Status LeaveBackward(const Stop& stop, bool reduce) {
+    for (const size_t unit : stop.finished_units) {
+      shards_.Release(unit);
+      if (reduce) {
+        ABSL_RETURN_IF_ERROR(shards_.ReduceGradients(unit));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Runs the head on the positions that this rank holds, which are in order.
+  std::vector<float> UseHead(int depth, const models::Readout& readout,
+                             absl::Span<const float> weights, bool backward) {
+    const std::vector<int32_t>& positions = readout.positions;
+    const auto first =
+        std::ranges::lower_bound(positions, own_.begin) - positions.begin();
+    const auto last =
+        std::ranges::lower_bound(positions, own_.end) - positions.begin();
+    models::Readout own;
+    for (auto i = first; i < last; ++i) {
+      own.positions.push_back(static_cast<int32_t>(positions[i] - own_.begin));
+      if (!readout.targets.empty()) own.targets.push_back(readout.targets[i]);
+    }
+    const std::string& output = model_.outputs[depth];
+    const at::Tensor& hidden = values_.at(output);
+    std::vector<float> values(positions.size());
+    std::ranges::copy(
+        backward ? models::TrainHead(pass_, *model_.head, hidden, own,
+                                     weights.subspan(first, last - first),
+                                     gradients_.at(output))
+                 : models::ReadHead(pass_, *model_.head, hidden, own),
+        values.begin() + first);
+    return values;
+  }
+
+  const Engine& engine_;
+  const models::Model& model_;
+  sharding::Shards& shards_;
+  const std::vector<Stop>& stops_;
+  const sharding::ShardRange own_;
+  models::DocumentAttention documents_;
+  sharding::UlyssesAttention ulysses_;
+  models::Pass pass_;
+  models::NamedTensors values_;
+  models::NamedTensors gradients_;
+  std::vector<models::Tape> tapes_;
+};
+
+Engine::Engine(const models::Model& model, sharding::Shards& shards,
+               kernels::Kernels& kernels, distributed::Group& context,
+               EngineOptions options)
+    : model_(model),
+      shards_(shards),
+      kernels_(kernels),
+      context_(context),
+      options_(std::move(options)),
+      training_(PlanItinerary(model, shards.units(),
+                              options_.reshard_after_forward
+                                  ? PassKind::kTrainAndReshard
+                                  : PassKind::kTrain)),
+      evaluation_(PlanItinerary(model, shards.units(), PassKind::kEvaluate)),
+      in_pieces_(shards.whole() && context.size() == 1 && SuitsPieces(model)) {}
+
+absl::Status Engine::Train(const Batch& batch, RandomKey dropout,
+                           AtHead at_head) {
+  return Run(batch, training_, dropout, at_head);
+}
+
+absl::Status Engine::Evaluate(const Batch& batch, AtHead at_head) {
+  return Run(batch, evaluation_, std::nullopt, at_head);
+}
+
+absl::Status Engine::Run(const Batch& batch, const std::vector<Stop>& stops,
+                         std::optional<RandomKey> dropout, AtHead at_head) {
+  const std::vector<data::MicroBatch> pieces =
+      in_pieces_ && batch.inputs.empty()
+          ? CutIntoPieces(batch.rows, batch.pairs)
+          : std::vector{batch.rows};
+  for (const data::MicroBatch& rows : pieces) {
+    const bool last = &rows == &pieces.back();
+    Trip trip(*this, stops, rows, batch.inputs, dropout);
+    ABSL_RETURN_IF_ERROR(trip.Forward());
+    ABSL_RETURN_IF_ERROR(trip.RunHead(rows, at_head, last));
+    ABSL_RETURN_IF_ERROR(trip.Backward(last));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace temper::train

@@ -1,0 +1,66 @@
+// Runs one micro-batch through a model: forward over the stages, the objective
+// at the head, and backward in reverse. Gathering, freeing, recomputing and
+// reducing are lines of those two loops.
+
+#ifndef TEMPER_TRAIN_STEP_ENGINE_H_
+#define TEMPER_TRAIN_STEP_ENGINE_H_
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "base/random.h"
+#include "sharding/runtime/shards.h"
+#include "train/feed.h"
+#include "train/objectives/objective.h"
+#include "train/step/itinerary.h"
+
+namespace temper::train {
+
+struct EngineOptions {
+  bool reshard_after_forward = true;
+  // Keeps only each stage's inputs, and repeats its forward before backward.
+  bool recompute = false;
+  // If set, it is asked before each stage. Once it says yes, the engine returns
+  // Cancelled and must not train again. Only for a job of one rank.
+  std::function<bool()> interrupted;
+};
+
+class Engine {
+ public:
+  // Is given the rows that the head stands for: a micro-batch, or a piece of
+  // it.
+  using AtHead = absl::FunctionRef<void(const data::MicroBatch&, Head&)>;
+
+  // The ranks of `context` share each micro-batch.
+  Engine(const models::Model& model, sharding::Shards& shards,
+         kernels::Kernels& kernels, distributed::Group& context,
+         EngineOptions options);
+
+  // Adds the micro-batch's gradients to the step's. All ranks call it together,
+  // an idle one with an empty batch. `dropout` is the step's key.
+  absl::Status Train(const Batch& batch, RandomKey dropout, AtHead at_head);
+
+  // Forward only, with no dropout.
+  absl::Status Evaluate(const Batch& batch, AtHead at_head);
+
+ private:
+  class Trip;
+
+  absl::Status Run(const Batch& batch, const std::vector<Stop>& stops,
+                   std::optional<RandomKey> dropout, AtHead at_head);
+
+  const models::Model& model_;
+  sharding::Shards& shards_;
+  kernels::Kernels& kernels_;
+  distributed::Group& context_;
+  const EngineOptions options_;
+  const std::vector<Stop> training_;
+  const std::vector<Stop> evaluation_;
+  const bool in_pieces_;
+};
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_STEP_ENGINE_H_

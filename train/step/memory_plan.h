@@ -1,0 +1,71 @@
+// Predicts a rank's memory in training, from shapes alone.
+
+#ifndef TEMPER_TRAIN_STEP_MEMORY_PLAN_H_
+#define TEMPER_TRAIN_STEP_MEMORY_PLAN_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/schedule.h"
+#include "peft/layers/assemble.h"
+#include "sharding/strategy.h"
+#include "train/optimizers/optimizer.h"
+
+namespace temper::train {
+
+struct MemoryQuestion {
+  const peft::Assembly* assembly = nullptr;
+  const Optimizer* optimizer = nullptr;
+  sharding::Strategy strategy;
+  int shard_ranks = 1;
+  int context_ranks = 1;
+  // Whether a rank runs several micro-batches a step.
+  bool accumulates = false;
+  bool recompute = false;
+  bool bf16 = false;
+  // See FeedInfo.
+  data::BatchSize largest;
+  data::BatchSize largest_piece;
+  int64_t audio_positions = 0;
+  // The ranks that share a machine, and its memory.
+  int local_ranks = 1;
+  int64_t machine_bytes = 0;
+};
+
+struct MemoryPlan {
+  struct Unit {
+    // "root" for the root.
+    std::string name;
+    // Of its weights: all of them, and those that a rank keeps.
+    int64_t bytes = 0;
+    int64_t rank_bytes = 0;
+  };
+
+  std::vector<Unit> units;
+  // Frozen weights that stay in their files, whose pages a machine's ranks
+  // share.
+  int64_t mapped_bytes = 0;
+  // Held throughout: the other weights; gradients and moments.
+  int64_t weight_bytes = 0;
+  int64_t optimizer_bytes = 0;
+  // Activations, logits and gathered units at a step's worst moment.
+  int64_t working_bytes = 0;
+  // What all local ranks need, with the mapped weights and the program itself.
+  int64_t needed_bytes = 0;
+  bool fits = false;
+
+  // What `mem-max-allocated-bytes` will be.
+  int64_t peak_bytes() const {
+    return weight_bytes + optimizer_bytes + working_bytes;
+  }
+};
+
+absl::StatusOr<MemoryPlan> PlanMemory(const MemoryQuestion& question);
+
+// For a run that does not fit, returns sentences that say what would.
+absl::StatusOr<std::string> AdviseOnMemory(const MemoryQuestion& question);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_STEP_MEMORY_PLAN_H_

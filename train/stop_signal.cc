@@ -1,0 +1,25 @@
+#include "train/stop_signal.h"
+
+#include <atomic>
+#include <csignal>
+#include <initializer_list>
+
+namespace temper::train {
+namespace {
+
+constinit std::atomic<bool> stop_requested = false;
+
+}  // namespace
+
+void CatchStopSignals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int) { stop_requested = true; };
+  action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+bool StopRequested() { return stop_requested; }
+
+}  // namespace temper::train

@@ -1,0 +1,15 @@
+// The signals that ask a run to save and end: SIGINT, SIGTERM and SIGUSR1.
+
+#ifndef TEMPER_TRAIN_STOP_SIGNAL_H_
+#define TEMPER_TRAIN_STOP_SIGNAL_H_
+
+namespace temper::train {
+
+// From now on they only make StopRequested true, however often they come.
+void CatchStopSignals();
+
+bool StopRequested();
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_STOP_SIGNAL_H_

@@ -1,0 +1,48 @@
+// Checkpoints. One is an export, and so serves as a model or an adapter, plus
+// whole tensors of moments, the metrics so far and a manifest. Nothing in it
+// depends on the number of ranks. The step number alone gives the position in
+// the data, the learning rate and the dropout masks.
+
+#ifndef TEMPER_TRAIN_STORE_CHECKPOINT_H_
+#define TEMPER_TRAIN_STORE_CHECKPOINT_H_
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "train/optimizers/optimizer.h"
+#include "train/store/export.h"
+#include "train/store/record.h"
+
+namespace temper::train {
+
+// An objective's reference values, by the name of what was measured.
+using References = std::map<std::string, std::vector<double>>;
+
+struct RunState {
+  const RunRecord& record;
+  // The text of metrics.jsonl. Only the leader's counts.
+  std::string_view metrics;
+  const References& references;
+};
+
+// Publishes `folder` all at once, when every rank has written its files. With
+// `with_export`, its `hf_model` folder is what a finished run would write.
+absl::Status SaveCheckpoint(const Trainee& trainee, const Optimizer& optimizer,
+                            const RunState& state,
+                            const std::filesystem::path& folder,
+                            bool with_export);
+
+// Sets the trained weights and their moments, which must be allocated, from a
+// checkpoint that has been verified.
+absl::Status RestoreCheckpoint(const std::filesystem::path& folder,
+                               const Optimizer& optimizer,
+                               sharding::Shards& shards);
+
+absl::StatusOr<References> ReadReferences(const std::filesystem::path& folder);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_STORE_CHECKPOINT_H_

@@ -1,0 +1,31 @@
+// A checkpoint's manifest: its record, and the size and CRC32C of every file.
+// The ranks of `group` call these together, and share the reading.
+
+#ifndef TEMPER_TRAIN_STORE_MANIFEST_H_
+#define TEMPER_TRAIN_STORE_MANIFEST_H_
+
+#include <filesystem>
+#include <string_view>
+
+#include "distributed/collectives.h"
+#include "train/store/record.h"
+
+namespace temper::train {
+
+inline constexpr std::string_view kManifestFile = "checkpoint.json";
+
+// Lists the files directly in `folder`, which must all be complete.
+absl::Status WriteManifest(const std::filesystem::path& folder,
+                           const RunRecord& record, distributed::Group& group);
+
+// Refuses a checkpoint with a file that is missing, short or changed.
+absl::StatusOr<RunRecord> VerifyCheckpoint(const std::filesystem::path& folder,
+                                           distributed::Group& group);
+
+// The same for a folder that is given as a model or an adapter, and may be one.
+absl::Status VerifyIfCheckpoint(const std::filesystem::path& folder,
+                                distributed::Group& group);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_STORE_MANIFEST_H_

@@ -1,0 +1,268 @@
+#include "train/store/run_folder.h"
+
+#include <algorithm>
+#include <functional>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "nlohmann/json.hpp"
+#include "tokenizer/tokenizer.h"
+#include "train/metrics_log.h"
+#include "train/store/manifest.h"
+
+namespace temper::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kCheckpointPrefix = "checkpoint-";
+
+std::optional<int64_t> CheckpointStep(const fs::path& path) {
+  const std::string name = path.filename();
+  std::string_view rest = name;
+  int64_t step = 0;
+  if (absl::ConsumePrefix(&rest, kCheckpointPrefix) &&
+      absl::SimpleAtoi(rest, &step)) {
+    return step;
+  }
+  return std::nullopt;
+}
+
+// Whether a finished run may have written a file of this name.
+bool IsResultFile(const std::string& name) {
+  constexpr std::string_view kNames[] = {"config.json",
+                                         "generation_config.json",
+                                         "preprocessor_config.json",
+                                         "mtp.safetensors",
+                                         "adapter_config.json",
+                                         "adapter_model.safetensors",
+                                         "model.safetensors",
+                                         "model.safetensors.index.json"};
+  return std::ranges::count(kNames, name) > 0 ||
+         std::ranges::count(tokenizer::TokenizerFileNames(), name) > 0 ||
+         (absl::StartsWith(name, "model-") &&
+          absl::EndsWith(name, ".safetensors"));
+}
+
+bool SameFolder(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return fs::equivalent(a, b, absent);
+}
+
+std::string UniqueName() {
+  return absl::FormatTime("%Y%m%d-%H%M%E3S", absl::Now(),
+                          absl::LocalTimeZone());
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const Rank& rank, OutputConfig config, fs::path path)
+    : rank_(rank), config_(std::move(config)), path_(std::move(path)) {}
+
+RunFolder::~RunFolder() {
+  if (!remove_at_end_) return;
+  std::error_code ignored;
+  fs::remove(path_ / ".lock", ignored);
+  fs::remove(path_, ignored);
+}
+
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(
+    const Rank& rank, const OutputConfig& config) {
+  if (config.output_dir == "")
+    return Refuse("output_dir is empty. Name a folder.");
+  ABSL_ASSIGN_OR_RETURN(const std::string name, rank.Broadcast(UniqueName()));
+  std::unique_ptr<RunFolder> folder(new RunFolder(
+      rank, config, config.output_dir.value_or("outputs/" + name)));
+  if (rank.leads()) {
+    ABSL_RETURN_IF_ERROR(folder->Lock());
+  }
+  ABSL_RETURN_IF_ERROR(folder->CheckShared());
+  ABSL_RETURN_IF_ERROR(folder->ChooseStart());
+  return folder;
+}
+
+fs::path RunFolder::CheckpointPath(int64_t step) const {
+  return path_ / absl::StrCat(kCheckpointPrefix, step);
+}
+
+absl::Status RunFolder::Lock() {
+  const bool existed = io::IsFolder(path_);
+  if (const absl::Status made = io::MakeFolders(path_); !made.ok()) {
+    return Refuse("output_dir: %s", made.message());
+  }
+  absl::StatusOr<io::FileLock> lock = io::FileLock::TryAcquire(path_ / ".lock");
+  if (absl::IsFailedPrecondition(lock.status())) {
+    return Refuse(
+        "output_dir: another run is writing to %s. Wait for it, or choose "
+        "another folder.",
+        path_.string());
+  }
+  ABSL_RETURN_IF_ERROR(At("output_dir", lock.status()));
+  lock_.emplace(*std::move(lock));
+  remove_at_end_ = !existed;
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::CheckShared() const {
+  if (rank_.world().size() == 1) return absl::OkStatus();
+  // A new name, which no machine's cache of the folder can have seen absent.
+  ABSL_ASSIGN_OR_RETURN(const std::string name, rank_.Broadcast(UniqueName()));
+  const fs::path probe = path_ / (".shared-" + name);
+  if (rank_.leads()) {
+    ABSL_RETURN_IF_ERROR(io::WriteFile(probe, name));
+  }
+  ABSL_RETURN_IF_ERROR(rank_.world().Barrier());
+  ABSL_ASSIGN_OR_RETURN(
+      const std::vector<std::string> seen,
+      rank_.world().AllGatherStrings(io::ReadFile(probe).value_or("")));
+  if (rank_.leads()) {
+    ABSL_RETURN_IF_ERROR(io::Remove(probe));
+  }
+  const auto blind = std::ranges::find(seen, "");
+  if (blind == seen.end()) return absl::OkStatus();
+  return Refuse(
+      "output_dir: rank %d does not see what rank 0 writes to %s. All ranks "
+      "write checkpoints, so choose a folder that the machines share.",
+      blind - seen.begin(), path_.string());
+}
+
+absl::StatusOr<std::vector<int64_t>> RunFolder::CheckpointSteps() const {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
+                        io::ListFolder(path_));
+  std::vector<int64_t> steps;
+  for (const fs::path& entry : entries) {
+    if (const auto step = CheckpointStep(entry)) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+bool RunFolder::ResumesInPlace() const {
+  return start_ && SameFolder(start_->folder / "..", path_);
+}
+
+absl::Status RunFolder::FindNewestCheckpoint() {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps());
+  for (const int64_t step : steps) {
+    const auto record = VerifyCheckpoint(CheckpointPath(step), rank_.world());
+    if (record.ok()) {
+      start_ = {CheckpointPath(step), *record};
+      return absl::OkStatus();
+    }
+    // One that a newer Temper wrote is not broken, and must not be written
+    // over.
+    if (absl::IsUnimplemented(record.status())) return record.status();
+    rank_.Say(absl::StrCat("warning: skipping it because ",
+                           record.status().message()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::ChooseStart() {
+  const std::string resume = config_.resume_from_checkpoint.value_or("");
+  if (!resume.empty() && resume != "auto") {
+    const auto record = VerifyCheckpoint(resume, rank_.world());
+    ABSL_RETURN_IF_ERROR(At("resume_from_checkpoint", record.status()));
+    start_ = {resume, *record};
+  }
+  if (config_.overwrite_output_dir) return absl::OkStatus();
+  if (resume != "auto") return RefuseUsed();
+
+  const fs::path mark = path_ / kFinishedFile;
+  if (io::IsFile(mark)) {
+    ABSL_ASSIGN_OR_RETURN(const io::Json json, io::ReadJsonFile(mark));
+    const absl::StatusOr<RunRecord> record = RunRecord::FromJson(json);
+    ABSL_RETURN_IF_ERROR(At(mark.string(), record.status()));
+    finished_ = *record;
+  }
+  if (!finished_ && !io::IsFile(path_ / kRunConfigFile)) {
+    ABSL_RETURN_IF_ERROR(FindNewestCheckpoint());
+    return start_ ? absl::OkStatus() : RefuseUsed();
+  }
+  return FindNewestCheckpoint();
+}
+
+absl::Status RunFolder::RefuseUsed() const {
+  constexpr std::string_view kAdvice =
+      "Choose another folder, or set overwrite_output_dir=true to start afresh";
+  if (io::IsFile(path_ / kFinishedFile)) {
+    return Refuse("output_dir: %s holds a finished run. %s.", path_.string(),
+                  kAdvice);
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps());
+  if (!steps.empty() && !ResumesInPlace()) {
+    return Refuse(
+        "output_dir: %s holds checkpoints of an unfinished run. %s, or "
+        "resume_from_checkpoint=auto to continue.",
+        path_.string(), kAdvice);
+  }
+  // What a run of ours left before it saved anything is worth nothing.
+  if (io::IsFile(path_ / kRunConfigFile) && io::IsFile(path_ / kMetricsFile)) {
+    return absl::OkStatus();
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
+                        io::ListFolder(path_));
+  for (const fs::path& entry : entries) {
+    if (IsResultFile(entry.filename())) {
+      return Refuse("output_dir: %s already exists. %s.", entry.string(),
+                    kAdvice);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::CheckKeeps(const fs::path& input) const {
+  if (!SameFolder(input, path_) && !SameFolder(input / "..", path_)) {
+    return absl::OkStatus();
+  }
+  const std::optional<int64_t> step =
+      CheckpointStep(fs::weakly_canonical(input));
+  if (!SameFolder(input, path_) && !step) return absl::OkStatus();
+  return Refuse(
+      "output_dir: the run reads %s, which it would replace. Choose another "
+      "folder.",
+      input.string());
+}
+
+absl::Status RunFolder::Begin(std::string_view run_config) {
+  // No rank is still looking at what is removed.
+  ABSL_RETURN_IF_ERROR(rank_.world().Barrier());
+  if (!rank_.leads()) return absl::OkStatus();
+  remove_at_end_ = false;
+  ABSL_RETURN_IF_ERROR(io::Remove(path_ / kFinishedFile));
+  ABSL_RETURN_IF_ERROR(io::RemoveStaleTemporaries(path_));
+  const bool afresh = config_.overwrite_output_dir && !ResumesInPlace();
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
+                        io::ListFolder(path_));
+  for (const fs::path& entry : entries) {
+    if (IsResultFile(entry.filename()) || (afresh && CheckpointStep(entry)) ||
+        (!ResumesInPlace() && entry.filename() == kTensorBoardFolder)) {
+      ABSL_RETURN_IF_ERROR(io::Remove(entry));
+    }
+  }
+  return io::WriteFile(path_ / kRunConfigFile, run_config);
+}
+
+absl::Status RunFolder::RemoveOldCheckpoints(int64_t step) const {
+  if (!rank_.leads() || !config_.save_total_limit) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps());
+  int kept = 0;
+  for (const int64_t old : steps) {
+    if (old <= step && ++kept > *config_.save_total_limit) {
+      ABSL_RETURN_IF_ERROR(io::Remove(CheckpointPath(old)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::MarkFinished(const RunRecord& record) const {
+  if (!rank_.leads()) return absl::OkStatus();
+  return io::WriteJsonFile(path_ / kFinishedFile, record.ToJson());
+}
+
+}  // namespace temper::train

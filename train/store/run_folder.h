@@ -1,0 +1,82 @@
+// A run's `output_dir`: who may write there, and what it already holds. Every
+// method is collective.
+
+#ifndef TEMPER_TRAIN_STORE_RUN_FOLDER_H_
+#define TEMPER_TRAIN_STORE_RUN_FOLDER_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "io/file.h"
+#include "train/rank.h"
+#include "train/store/record.h"
+
+namespace temper::train {
+
+inline constexpr std::string_view kRunConfigFile = "run.yaml";
+// Written last, once the result is whole.
+inline constexpr std::string_view kFinishedFile = "finished.json";
+
+struct Checkpoint {
+  std::filesystem::path folder;
+  RunRecord record;
+};
+
+class RunFolder {
+ public:
+  // Locks the folder, checks that all ranks see it, and decides where the run
+  // starts. Refuses to overwrite a result or a checkpoint unasked. Changes
+  // nothing that the folder holds.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Open(
+      const Rank& rank, const OutputConfig& config);
+
+  // Removes a folder that Open made, if the run never began.
+  ~RunFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path CheckpointPath(int64_t step) const;
+
+  // What to resume from, if anything.
+  const std::optional<Checkpoint>& start() const { return start_; }
+  // Set if `auto` found the run finished.
+  const std::optional<RunRecord>& finished() const { return finished_; }
+
+  // Refuses if `input`, a folder that the run reads, is one that Begin clears.
+  absl::Status CheckKeeps(const std::filesystem::path& input) const;
+
+  // Removes the files of an earlier run that this one replaces, and no others.
+  absl::Status Begin(std::string_view run_config);
+
+  // Applies `save_total_limit`, once the checkpoint of `step` is whole.
+  absl::Status RemoveOldCheckpoints(int64_t step) const;
+
+  absl::Status MarkFinished(const RunRecord& record) const;
+
+ private:
+  RunFolder(const Rank& rank, OutputConfig config, std::filesystem::path path);
+
+  absl::Status Lock();
+  absl::Status CheckShared() const;
+  absl::Status ChooseStart();
+  absl::Status FindNewestCheckpoint();
+  absl::Status RefuseUsed() const;
+  // The steps of the checkpoints here, whole or not, newest first.
+  absl::StatusOr<std::vector<int64_t>> CheckpointSteps() const;
+  bool ResumesInPlace() const;
+
+  const Rank& rank_;
+  const OutputConfig config_;
+  const std::filesystem::path path_;
+  std::optional<io::FileLock> lock_;
+  bool remove_at_end_ = false;
+  std::optional<Checkpoint> start_;
+  std::optional<RunRecord> finished_;
+};
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_STORE_RUN_FOLDER_H_

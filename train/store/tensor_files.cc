@@ -1,0 +1,78 @@
+#include "train/store/tensor_files.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "io/safetensors.h"
+
+namespace temper::train {
+namespace {
+
+absl::StatusOr<io::TensorWriter> CreateWriter(const TensorFile& file) {
+  std::vector<io::TensorSpec> specs;
+  specs.reserve(file.entries.size());
+  for (const TensorEntry& entry : file.entries) {
+    specs.push_back({entry.name, io::Dtype::kF32, entry.parameter->spec.shape});
+  }
+  return file.max_shard_bytes > 0 ? io::TensorWriter::CreateSharded(
+                                        file.path, specs, file.max_shard_bytes)
+                                  : io::TensorWriter::Create(file.path, specs);
+}
+
+// Returns the entry's tensor on rank `root`.
+absl::StatusOr<at::Tensor> Whole(const TensorEntry& entry, int root,
+                                 sharding::Shards& shards) {
+  if (entry.slice != nullptr)
+    return shards.Collect(*entry.slice, entry.part, root);
+  if (shards.group().rank() != root) return at::Tensor();
+  return models::AsFloat(entry.parameter->source)
+      .read(0, entry.parameter->spec.elements());
+}
+
+// Rank r writes file r. Each round moves one tensor of every file.
+absl::Status WriteSideBySide(absl::Span<const TensorFile> files,
+                             sharding::Shards& shards) {
+  const size_t rank = shards.group().rank();
+  std::optional<io::TensorWriter> writer;
+  if (rank < files.size()) {
+    ABSL_ASSIGN_OR_RETURN(io::TensorWriter created, CreateWriter(files[rank]));
+    writer.emplace(std::move(created));
+  }
+  size_t rounds = 0;
+  for (const TensorFile& file : files)
+    rounds = std::max(rounds, file.entries.size());
+  for (size_t round = 0; round < rounds; ++round) {
+    at::Tensor own;
+    for (size_t r = 0; r < files.size(); ++r) {
+      if (round >= files[r].entries.size()) continue;
+      ABSL_ASSIGN_OR_RETURN(
+          const at::Tensor whole,
+          Whole(files[r].entries[round], static_cast<int>(r), shards));
+      if (r == rank) own = whole;
+    }
+    if (!own.defined()) continue;
+    const TensorEntry& entry = files[rank].entries[round];
+    if (entry.scale != 1) own = own.mul(entry.scale);
+    ABSL_RETURN_IF_ERROR(writer->Write(entry.name, BytesOf(own)));
+  }
+  return writer ? writer->Commit() : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status WriteTensorFiles(std::vector<TensorFile> files, const Rank& rank,
+                              sharding::Shards& shards) {
+  std::erase_if(files,
+                [](const TensorFile& file) { return file.entries.empty(); });
+  // One copy of the model is enough.
+  if (rank.replicas().rank() == 0) {
+    const size_t ranks = shards.group().size();
+    for (size_t first = 0; first < files.size(); first += ranks) {
+      ABSL_RETURN_IF_ERROR(WriteSideBySide(
+          absl::MakeConstSpan(files).subspan(first, ranks), shards));
+    }
+  }
+  return rank.world().Barrier();
+}
+
+}  // namespace temper::train

@@ -1,0 +1,181 @@
+#include "train/text/answers.h"
+
+#include <iostream>
+#include <map>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "data/prompts.h"
+#include "train/generation/generator.h"
+
+namespace temper::train {
+namespace {
+
+// More would not be faster, and would hold more keys and values.
+constexpr size_t kPromptsAtOnce = 16;
+
+absl::StatusOr<std::vector<data::Prompt>> ListPrompts(
+    const GenerationConfig& config) {
+  if (std::ranges::count(
+          std::array{config.message.has_value(), config.prompt.has_value(),
+                     config.prompts.has_value()},
+          true) != 1) {
+    return Refuse(
+        "Give exactly one of message=TEXT (a user's turn), prompt=TEXT (raw "
+        "text) and prompts=FILE.");
+  }
+  if (config.prompts) return data::ReadPrompts(*config.prompts);
+  if (config.prompt)
+    return std::vector<data::Prompt>{
+        {"prompt", data::RawPrompt{*config.prompt}}};
+  const tokenizer::Message turn{.role = "user", .content = *config.message};
+  return std::vector<data::Prompt>{
+      {"message", tokenizer::Conversation{.messages = {turn}}}};
+}
+
+// Turns prompts into requests.
+class Asker {
+ public:
+  Asker(const Config& config, const TextModel& text, const ServedModel& served)
+      : config_(config), text_(text), served_(served) {}
+
+  absl::StatusOr<Request> Ask(const data::Prompt& prompt) {
+    Request request;
+    ABSL_ASSIGN_OR_RETURN(request.adapter, served_.Route(prompt.adapter));
+    ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt));
+    const models::Architecture& architecture = served_.choice.base.architecture;
+    if (request.prompt.empty()) return Refuse("the prompt is empty.");
+    if (std::ssize(request.prompt) > architecture.max_positions) {
+      return Refuse("the prompt has %d tokens, but the model takes %d.",
+                    request.prompt.size(), architecture.max_positions);
+    }
+    ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, architecture.vocab_size));
+    // Keyed by content, so that other prompts do not change this one's draws.
+    request.key = RandomKey(config_.seed).Fold("sample");
+    for (const int32_t token : request.prompt)
+      request.key = request.key.Fold(token);
+    request.key =
+        request.key.Fold(repeats_[{request.key.Bits(0), request.adapter}]++);
+    return request;
+  }
+
+  GenerateOptions options() const {
+    const GenerationConfig& generation = config_.generation;
+    return {.max_new_tokens = generation.max_new_tokens,
+            .stop_tokens = text_.stop_tokens,
+            .sampling = {generation.temperature, generation.top_p,
+                         generation.top_k}};
+  }
+
+ private:
+  absl::StatusOr<std::vector<int32_t>> Encode(
+      const data::Prompt& prompt) const {
+    if (const auto* raw = std::get_if<data::RawPrompt>(&prompt.input)) {
+      return text_.encoder.EncodeRawPrompt(raw->text);
+    }
+    if (const auto* chat =
+            std::get_if<tokenizer::Conversation>(&prompt.input)) {
+      return text_.encoder.EncodePrompt(*chat);
+    }
+    return Refuse(
+        "audio_filepath needs a speech model, and this one takes text.");
+  }
+
+  const Config& config_;
+  const TextModel& text_;
+  const ServedModel& served_;
+  std::map<std::pair<uint64_t, int>, uint64_t> repeats_;
+};
+
+// Streams the answer to `prompt`, and returns it.
+absl::StatusOr<std::string> Stream(const data::Prompt& prompt, Asker& asker,
+                                   const TextModel& text,
+                                   const ServedModel& served,
+                                   std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const Request request, asker.Ask(prompt));
+  tokenizer::StreamDecoder decoder(*text.tokenizer);
+  std::string answer;
+  const auto show = [&](const std::string& piece) {
+    answer += piece;
+    out << piece << std::flush;
+  };
+  GenerateOptions options = asker.options();
+  options.on_token = [&](int32_t token) { show(decoder.Add(token)); };
+  Generate(served.assembly->model, served.rank->kernels(), {request}, options);
+  show(decoder.Finish());
+  out << '\n' << std::flush;
+  return answer;
+}
+
+}  // namespace
+
+absl::Status PrintAnswers(const Config& config, const TextModel& text,
+                          const ServedModel& served, std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<data::Prompt> prompts,
+                        ListPrompts(config.generation));
+  Asker asker(config, text, served);
+  std::vector<Request> requests;
+  for (const data::Prompt& prompt : prompts) {
+    absl::StatusOr<Request> request = asker.Ask(prompt);
+    ABSL_RETURN_IF_ERROR(At(prompt.where, request.status()));
+    requests.push_back(*std::move(request));
+  }
+  ABSL_RETURN_IF_ERROR(LoadWhole(served.assembly->parameters));
+  for (size_t first = 0; first < requests.size() && out;
+       first += kPromptsAtOnce) {
+    const auto batch =
+        absl::MakeConstSpan(requests).subspan(first, kPromptsAtOnce);
+    const std::vector<Completion> completions = Generate(
+        served.assembly->model, served.rank->kernels(), batch, asker.options());
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const auto& [tokens, logprobs] = completions[i];
+      out << io::DumpJson({{"prompt_tokens", batch[i].prompt},
+                           {"generated_tokens", tokens},
+                           {"logprobs", logprobs},
+                           {"generated_text",
+                            text.tokenizer->Decode(
+                                tokens, tokenizer::SpecialTokens::kSkip)}})
+          << '\n';
+    }
+    out.flush();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Chat(const Config& config, const TextModel& text,
+                  const ServedModel& served, std::istream& in,
+                  std::ostream& out) {
+  ABSL_RETURN_IF_ERROR(LoadWhole(served.assembly->parameters));
+  std::cerr << "Type a message, or /clear, /adapter NAME or /exit.\n";
+  Asker asker(config, text, served);
+  tokenizer::Conversation conversation;
+  std::optional<std::string> adapter;
+  for (std::string line; std::cerr << "> " && out && std::getline(in, line);) {
+    std::string_view typed = absl::StripAsciiWhitespace(line);
+    if (typed == "/exit") break;
+    absl::Status status;
+    if (typed == "/clear") {
+      conversation.messages.clear();
+    } else if (absl::ConsumePrefix(&typed, "/adapter ")) {
+      status = served.Route(std::string(typed)).status();
+      if (status.ok()) adapter = typed;
+    } else if (!typed.empty()) {
+      tokenizer::Conversation longer = conversation;
+      longer.messages.push_back(
+          {.role = "user", .content = std::string(typed)});
+      const auto answer =
+          Stream({"", longer, adapter}, asker, text, served, out);
+      status = answer.status();
+      if (status.ok()) {
+        conversation = std::move(longer);
+        conversation.messages.push_back(
+            {.role = "assistant", .content = *answer});
+      }
+    }
+    if (!status.ok()) std::cerr << "error: " << status.message() << '\n';
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace temper::train

@@ -1,0 +1,136 @@
+#include "train/text/text_modality.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "train/generation/generator.h"
+#include "train/text/answers.h"
+#include "train/text/text_feed.h"
+
+namespace temper::train {
+namespace {
+
+data::LoadOptions LoadOptions(const Config& config,
+                              const FeedOptions& options) {
+  return {.kind = options.rows,
+          .seed = static_cast<uint64_t>(config.seed),
+          .threads = std::clamp(config.compute.batching_workers, 1,
+                                options.rank->threads()),
+          .show_progress = options.rank->leads()};
+}
+
+absl::StatusOr<data::Schedule> TrainingSchedule(const data::Dataset& dataset,
+                                                const Config& config) {
+  return data::Schedule::Create(dataset, config.schedule,
+                                config.data.cutoff_len, config.seed);
+}
+
+class TextModality final : public Modality {
+ public:
+  TextModality(TextModel text, int64_t vocab_size)
+      : text_(std::move(text)), vocab_size_(vocab_size) {}
+
+  absl::StatusOr<Feeds> TrainingFeeds(
+      const Config& config, const FeedOptions& options) const override {
+    ABSL_ASSIGN_OR_RETURN(const data::LoadedData loaded,
+                          data::LoadForTraining(config.data, text_.encoder,
+                                                LoadOptions(config, options)));
+    Feeds feeds{.summary = loaded.summary};
+    ABSL_ASSIGN_OR_RETURN(
+        feeds.train,
+        MakeFeed(TrainingSchedule(loaded.dataset, config), options));
+    if (loaded.eval) {
+      ABSL_ASSIGN_OR_RETURN(feeds.eval,
+                            MakeEvaluationFeed(*loaded.eval, config, options));
+    }
+    return feeds;
+  }
+
+  absl::StatusOr<Feeds> EvaluationFeed(
+      const Config& config, const FeedOptions& options) const override {
+    ABSL_ASSIGN_OR_RETURN(
+        const data::LoadedData loaded,
+        data::LoadForEvaluation(config.data, text_.encoder,
+                                LoadOptions(config, options)));
+    Feeds feeds{.summary = loaded.summary};
+    ABSL_ASSIGN_OR_RETURN(feeds.eval,
+                          MakeEvaluationFeed(loaded.dataset, config, options));
+    return feeds;
+  }
+
+  absl::Status PrintBatches(const Config& config, const FeedOptions& options,
+                            const data::PrintOptions& print,
+                            std::ostream& out) const override {
+    ABSL_ASSIGN_OR_RETURN(const data::LoadedData loaded,
+                          data::LoadForTraining(config.data, text_.encoder,
+                                                LoadOptions(config, options)));
+    options.rank->Say(loaded.summary);
+    ABSL_ASSIGN_OR_RETURN(const data::Schedule schedule,
+                          TrainingSchedule(loaded.dataset, config));
+    return data::PrintBatches(schedule, *text_.tokenizer, print, out);
+  }
+
+  absl::Status Generate(const Config& config, const ServedModel& served,
+                        std::ostream& out) const override {
+    return PrintAnswers(config, text_, served, out);
+  }
+
+  at::Tensor Probe(const models::Model& model,
+                   kernels::Kernels& kernels) const override {
+    std::vector<int32_t> tokens =
+        text_.encoder
+            .EncodeRawPrompt(
+                "Steel is hardened, and then tempered to make it tough.")
+            .value_or(std::vector<int32_t>{0});
+    for (int32_t& token : tokens)
+      token = static_cast<int32_t>(token % vocab_size_);
+    return HeadOutputs(model, kernels, tokens);
+  }
+
+  absl::Status Export(const std::filesystem::path& folder) const override {
+    return text_.Export(folder);
+  }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Feed>> MakeEvaluationFeed(
+      const data::Dataset& dataset, const Config& config,
+      const FeedOptions& options) const {
+    return MakeFeed(data::Schedule::ForEvaluation(dataset, config.schedule,
+                                                  config.data.cutoff_len),
+                    options);
+  }
+
+  absl::StatusOr<std::unique_ptr<Feed>> MakeFeed(
+      absl::StatusOr<data::Schedule> schedule,
+      const FeedOptions& options) const {
+    ABSL_RETURN_IF_ERROR(schedule.status());
+    // Some tokenizers have more ids than their models, and need not use them.
+    const data::Dataset& dataset = schedule->dataset();
+    const bool too_many = text_.tokenizer->vocab_size() > vocab_size_;
+    for (int64_t row = 0; too_many && row < dataset.rows(); ++row) {
+      data::MicroBatch batch;
+      dataset.AppendTo(batch, row, 0);
+      ABSL_RETURN_IF_ERROR(
+          At(dataset.Name(row), CheckTokens(batch.tokens, vocab_size_)));
+    }
+    const distributed::Group& group = options.rank->data();
+    return MakeTextFeed(*std::move(schedule), group.rank(), group.size());
+  }
+
+  const TextModel text_;
+  const int64_t vocab_size_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Modality>> OpenTextModality(
+    const BaseModel& base, const std::filesystem::path& folder,
+    const Config& config) {
+  ABSL_ASSIGN_OR_RETURN(
+      TextModel text,
+      TextModel::Load(folder, base.snapshot.folder, config.chat));
+  return std::make_unique<TextModality>(std::move(text),
+                                        base.architecture.vocab_size);
+}
+
+}  // namespace temper::train

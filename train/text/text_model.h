@@ -1,0 +1,47 @@
+// The text side of a model: its tokenizer, chat template and stop tokens.
+
+#ifndef TEMPER_TRAIN_TEXT_TEXT_MODEL_H_
+#define TEMPER_TRAIN_TEXT_TEXT_MODEL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "tokenizer/chat/chat_encoder.h"
+#include "tokenizer/tokenizer.h"
+#include "train/config.h"
+
+namespace temper::train {
+
+struct TextModel {
+  // Reads the files in `folder`, and stop tokens from `model_folder` if that
+  // has no generation config. An unset `template_date` means now.
+  static absl::StatusOr<TextModel> Load(
+      const std::filesystem::path& folder,
+      const std::filesystem::path& model_folder, const TemplateConfig& config);
+
+  // Writes into `target` what Transformers' pipeline() needs beside weights:
+  // the tokenizer's files as they were, the template that is in use, and a
+  // generation config that stops at the end of a turn.
+  absl::Status Export(const std::filesystem::path& target) const;
+
+  std::filesystem::path folder;
+  std::shared_ptr<const tokenizer::Tokenizer> tokenizer;
+  tokenizer::ChatEncoder encoder;
+  // The model's own, and the one with which the template ends a turn.
+  std::vector<int32_t> stop_tokens;
+};
+
+// Refuses a token that a model with `vocab_size` entries has no embedding for.
+absl::Status CheckTokens(const std::vector<int32_t>& tokens,
+                         int64_t vocab_size);
+
+// Returns the present local time, as `template_date` spells it.
+std::string DateNow();
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_TEXT_TEXT_MODEL_H_
