@@ -123,7 +123,10 @@ class Axes {
     for (int i = 0; i * gap <= last_step_; ++i) {
       absl::StrAppendFormat(&svg,
                             R"(<text class="x" x="%.1f" y="%g">%s</text>)",
-                            X(i * gap), kBottom + 18, BriefNumber(i * gap));
+                            X(i * gap), kBottom + 18,
+                            gap >= 1e3 && i > 0 && i * gap < 1e4
+                                ? absl::StrCat(i * gap / 1e3, "k")
+                                : BriefNumber(i * gap));
     }
     return svg;
   }
@@ -155,12 +158,20 @@ std::string Line(const std::vector<Point>& points, const Axes& axes,
   return absl::StrFormat(R"(<path class="%s" d="%s"/>)", kind, path);
 }
 
-std::string Draw(const Curve& curve, const Axes& axes, int64_t last_step) {
+std::string Group(const Curve& curve, std::string_view content) {
+  return absl::StrCat("<g class=\"", RunClasses(curve.run), "\">", content,
+                      "</g>");
+}
+
+// The faint lines go to `behind`, so that none covers another run's mean.
+std::string Draw(const Curve& curve, const Axes& axes, int64_t last_step,
+                 std::string& behind) {
   const std::vector<Point> kept = Thin(curve.points, last_step, kThinColumns);
-  const bool dense = curve.points.size() > kMaxPlainPoints;
-  std::string svg = absl::StrCat("<g class=\"", RunClasses(curve.run), "\">",
-                                 Line(kept, axes, dense ? "raw" : "line"));
-  if (dense) {
+  std::string svg;
+  if (curve.points.size() <= kMaxPlainPoints) {
+    svg = Line(kept, axes, "line");
+  } else {
+    behind += Group(curve, Line(kept, axes, "raw"));
     std::vector<Point> means;
     for (const auto part : Split(curve.points, last_step, kMeanColumns)) {
       if (!part.empty()) means.push_back(Mean(part));
@@ -177,7 +188,7 @@ std::string Draw(const Curve& curve, const Axes& axes, int64_t last_step) {
                             axes.X(point), axes.Y(point));
     }
   }
-  return svg + "</g>";
+  return Group(curve, svg);
 }
 
 // Strips whose tooltips give each run's value there.
@@ -224,7 +235,7 @@ std::string BriefNumber(double value) {
   const double size = std::abs(value);
   if (size >= 1e6 && size < 1e9) return absl::StrFormat("%.4gM", value / 1e6);
   if (size >= 1e4 && size < 1e6) return absl::StrFormat("%.4gk", value / 1e3);
-  if (size > 0 && size < 1e-3) {
+  if (size > 0 && size < 1e-2) {
     return absl::StrReplaceAll(absl::StrFormat("%.2e", value),
                                {{".00e", "e"}, {"0e", "e"}, {"-0", "-"}});
   }
@@ -263,10 +274,11 @@ std::vector<Point> Thin(const std::vector<Point>& points, int64_t last_step,
 std::string RenderPlot(std::string_view title, const std::vector<Curve>& curves,
                        int64_t last_step, bool allow_log) {
   const Axes axes(curves, last_step, allow_log);
+  std::string behind;
   std::string lines;
   int64_t broken = 0;
   for (const Curve& curve : curves) {
-    lines += Draw(curve, axes, last_step);
+    lines += Draw(curve, axes, last_step, behind);
     broken += std::ranges::count_if(
         curve.points, [](const Point& point) { return !Drawable(point); });
   }
@@ -275,7 +287,7 @@ std::string RenderPlot(std::string_view title, const std::vector<Curve>& curves,
   return absl::StrCat(
       "<figure><figcaption>", EscapeHtml(title), " <small>", note,
       R"(</small></figcaption><svg viewBox="0 0 480 260" role="img" aria-label=")",
-      EscapeHtml(title), "\">", axes.Grid(), lines,
+      EscapeHtml(title), "\">", axes.Grid(), behind, lines,
       HoverStrips(curves, last_step), "</svg></figure>\n");
 }
 

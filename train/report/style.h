@@ -64,7 +64,7 @@ rect { fill: transparent; }
 rect:hover { fill: #8883; }
 .grid { color: var(--rule); }
 .line, .cross { stroke-width: 2; }
-.raw { opacity: .45; }
+.raw { stroke-width: 1.5; opacity: .25; }
 .dashes1 .line { stroke-dasharray: 7 4; }
 .dashes2 .line { stroke-dasharray: 2 3; }
 .colour0 { color: var(--0); } .colour1 { color: var(--1); }
