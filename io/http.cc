@@ -42,6 +42,8 @@ void SetCertificates(CURL* curl) {
 void SetConnectionOptions(CURL* curl, const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  // An HF_ENDPOINT without a scheme must not send the token in the clear.
+  curl_easy_setopt(curl, CURLOPT_DEFAULT_PROTOCOL, "https");
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "temper");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   // On a timeout, does not wait for a name server that is silent too.

@@ -71,7 +71,8 @@ class Checkout {
       }
       absl::Status fetched = fetch();
       if (fetched.ok()) return Finish();
-      if (!out_of_reach()) return fetched;
+      // A failure that is not the hub's would only come again.
+      if (!out_of_reach() || fetched.code() != contact_->code()) return fetched;
       contact_.reset();
     }
     ABSL_RETURN_IF_ERROR(Contact());

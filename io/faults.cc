@@ -1,0 +1,62 @@
+#include "io/faults.h"
+
+#include <sys/types.h>
+
+#include <cerrno>
+#include <optional>
+
+namespace temper::io {
+namespace {
+
+std::optional<Fault::Options> active;
+
+bool Strikes() {
+  if (!active || active->after_calls-- != 0) return false;
+  errno = active->error;
+  return true;
+}
+
+size_t Accepted(size_t size) { return active ? (size + 1) / 2 : size; }
+
+}  // namespace
+
+Fault::Fault(Options options) { active = options; }
+Fault::~Fault() { active.reset(); }
+bool Fault::struck() const { return active->after_calls < 0; }
+
+// The names are those of the linker's --wrap.
+extern "C" {
+
+ssize_t __real_write(int file, const void* bytes, size_t size);
+ssize_t __wrap_write(int file, const void* bytes, size_t size) {
+  return Strikes() ? -1 : __real_write(file, bytes, Accepted(size));
+}
+
+ssize_t __real_pwrite(int file, const void* bytes, size_t size, off_t at);
+ssize_t __wrap_pwrite(int file, const void* bytes, size_t size, off_t at) {
+  return Strikes() ? -1 : __real_pwrite(file, bytes, Accepted(size), at);
+}
+
+int __real_fsync(int file);
+int __wrap_fsync(int file) { return Strikes() ? -1 : __real_fsync(file); }
+
+int __real_rename(const char* from, const char* to);
+int __wrap_rename(const char* from, const char* to) {
+  return Strikes() ? -1 : __real_rename(from, to);
+}
+
+int __real_renameat2(int from_folder, const char* from, int to_folder,
+                     const char* to, unsigned flags);
+int __wrap_renameat2(int from_folder, const char* from, int to_folder,
+                     const char* to, unsigned flags) {
+  if (active && !active->can_swap) {
+    errno = EINVAL;
+    return -1;
+  }
+  return Strikes() ? -1
+                   : __real_renameat2(from_folder, from, to_folder, to, flags);
+}
+
+}  // extern "C"
+
+}  // namespace temper::io

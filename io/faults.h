@@ -1,0 +1,34 @@
+// Makes this process's writes, syncs and renames fail, for tests:
+//
+//   const Fault fault({.after_calls = 2, .error = ENOSPC});
+//   EXPECT_FALSE(WriteFile(path, bytes).ok());
+//
+// Raising `after_calls` from 0 until struck() is false tries every point of
+// failure. The linker redirects the calls, so shared libraries are unaffected.
+
+#ifndef TEMPER_IO_FAULTS_H_
+#define TEMPER_IO_FAULTS_H_
+
+namespace temper::io {
+
+// Keep one alive at a time. While it lives, every write is cut to half its
+// size, so that a failure can come midway. Not thread-safe.
+class Fault {
+ public:
+  struct Options {
+    int after_calls = 0;   // So many succeed; the next one alone fails.
+    int error = 0;         // Its errno.
+    bool can_swap = true;  // Whether renameat2 works. On NFS it does not.
+  };
+
+  explicit Fault(Options options);
+  Fault(const Fault&) = delete;
+  Fault& operator=(const Fault&) = delete;
+  ~Fault();
+
+  bool struck() const;
+};
+
+}  // namespace temper::io
+
+#endif  // TEMPER_IO_FAULTS_H_

@@ -1,0 +1,335 @@
+#include "io/hub.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "base/hash.h"
+#include "base/testing.h"
+#include "io/fake_hub.h"
+#include "io/file.h"
+
+namespace temper::io {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using Names = std::vector<std::string>;
+using Request = FakeHub::Request;
+using Response = FakeHub::Response;
+
+bool AtStore(const Request& request) {
+  return request.path.starts_with("/store/");
+}
+
+bool ForListing(const Request& request) {
+  return request.path.starts_with("/api/models/");
+}
+
+class HubTest : public ::testing::Test {
+ protected:
+  HubTest() {
+    for (int i = 0; i < 2000; ++i) absl::StrAppend(&weights_, i, ",");
+    commit_ = hub_.Publish("acme/tiny", {{"config.json", "{}"},
+                                         {"tokenizer.json", "[]"},
+                                         {"merges.txt", ""},
+                                         {"pytorch_model.bin", "pickle"},
+                                         {"model.safetensors", weights_}});
+  }
+
+  absl::StatusOr<Snapshot> Fetch(
+      std::string_view name = "acme/tiny", std::string_view revision = "main",
+      ModelFiles files = ModelFiles::kConfigsAndWeights) const {
+    return FetchModel(name, revision, files, settings_);
+  }
+
+  bool FetchesWeights() const {
+    return Must(ReadFile(Must(Fetch()).folder / "model.safetensors")) ==
+           weights_;
+  }
+
+  // The Range header of each request to the file store since the last call.
+  Names StoreRanges() {
+    Names ranges;
+    for (Request& request : hub_.TakeRequests()) {
+      if (AtStore(request)) ranges.push_back(request.headers["range"]);
+    }
+    return ranges;
+  }
+
+  fs::path Repository() const { return settings_.cache / "models--acme--tiny"; }
+  fs::path Blob() const { return Repository() / "blobs" / Sha256(weights_); }
+
+  FakeHub hub_;
+  HubSettings settings_ = hub_.settings();
+  std::string weights_;
+  std::string commit_;
+};
+
+TEST_F(HubTest, FillsHuggingFacesCacheLayout) {
+  const Snapshot snapshot = Must(Fetch());
+  EXPECT_EQ(snapshot.commit, commit_);
+  EXPECT_EQ(snapshot.folder, Repository() / "snapshots" / commit_);
+  EXPECT_EQ(Must(ReadFile(Repository() / "refs/main")), commit_);
+  EXPECT_EQ(Must(ReadFile(Blob())), weights_);
+  // The name is what `git hash-object` prints for "{}".
+  EXPECT_EQ(fs::read_symlink(snapshot.folder / "config.json"),
+            "../../blobs/9e26dfeeb6e641a33dae4961196235bdb965b21b");
+  EXPECT_TRUE(IsFile(snapshot.folder / "merges.txt"));
+  EXPECT_FALSE(IsFile(snapshot.folder / "pytorch_model.bin"));
+}
+
+TEST_F(HubTest, DownloadsOnlyWhatIsAskedForAndMissing) {
+  ASSERT_OK(Fetch("acme/tiny", "main", ModelFiles::kConfigs));
+  EXPECT_THAT(StoreRanges(), IsEmpty());
+  EXPECT_TRUE(FetchesWeights());
+  hub_.TakeRequests();
+  ASSERT_OK(Fetch("acme/tiny", commit_));
+  EXPECT_THAT(hub_.TakeRequests(), IsEmpty());
+
+  const std::string next = hub_.Publish(
+      "acme/tiny", {{"config.json", "{ }"}, {"model.safetensors", weights_}});
+  EXPECT_EQ(Must(Fetch()).commit, next);
+  EXPECT_THAT(StoreRanges(), IsEmpty());
+}
+
+TEST_F(HubTest, FetchesShardsAdaptersAndBranches) {
+  hub_.Publish("acme/tiny",
+               {{"config.json", "{}"},
+                {"model.safetensors.index.json",
+                 R"({"weight_map":{"a":"a b.safetensors"}})"},
+                {"a b.safetensors", "shard"},
+                {"adapter_config.json", "{}"},
+                {"adapter_model.safetensors", "lora"}},
+               "refs/pr/1");
+  const fs::path folder = Must(Fetch("acme/tiny", "refs/pr/1")).folder;
+  EXPECT_EQ(Must(ReadFile(folder / "a b.safetensors")), "shard");
+  ASSERT_OK(Fetch("acme/tiny", "refs/pr/1", ModelFiles::kAdapter));
+  EXPECT_EQ(Must(ReadFile(folder / "adapter_model.safetensors")), "lora");
+}
+
+TEST_F(HubTest, ResumesDroppedTransfersForAsLongAsTheyGain) {
+  hub_.SetFault([](const Request& request, Response& response) {
+    if (AtStore(request)) response.cut_after = 1000;
+  });
+  EXPECT_TRUE(FetchesWeights());
+  const Names ranges = StoreRanges();
+  ASSERT_EQ(ranges.size(), 9);
+  EXPECT_EQ(ranges.back(), "bytes=8000-");
+}
+
+TEST_F(HubTest, ContinuesAnEarlierProcessOrStartsOverIfItLeftJunk) {
+  WriteTestFile(Blob().string() + ".incomplete", weights_.substr(0, 50));
+  EXPECT_TRUE(FetchesWeights());
+  EXPECT_THAT(StoreRanges(), ElementsAre("bytes=50-"));
+
+  ASSERT_OK(Remove(settings_.cache));
+  WriteTestFile(Blob().string() + ".incomplete", "junk");
+  EXPECT_TRUE(FetchesWeights());
+  EXPECT_THAT(StoreRanges(), ElementsAre("bytes=4-", ""));
+}
+
+TEST_F(HubTest, CopesWithAServerThatIgnoresRanges) {
+  WriteTestFile(Blob().string() + ".incomplete", weights_.substr(0, 50));
+  hub_.SetFault([&](const Request& request, Response& response) {
+    if (AtStore(request)) response = {.body = weights_};
+  });
+  EXPECT_TRUE(FetchesWeights());
+  EXPECT_THAT(StoreRanges(), ElementsAre("bytes=50-"));
+}
+
+TEST_F(HubTest, RetriesPassingFailuresAndGivesUpOnLastingOnes) {
+  hub_.SetFault([](const Request& request, Response& response) {
+    if (AtStore(request)) response = {.code = 503};
+  });
+  const absl::Status failed = Fetch().status();
+  EXPECT_TRUE(absl::IsUnavailable(failed));
+  EXPECT_THAT(failed.message(), HasSubstr("keeps failing (HTTP 503)"));
+  EXPECT_EQ(StoreRanges().size(), 6);
+  EXPECT_FALSE(IsFile(Repository() / "refs/main"));
+
+  hub_.SetFault([count = 0](const Request&, Response& response) mutable {
+    if (++count % 3 == 1) response = {.code = count % 2 == 0 ? 429 : 500};
+  });
+  EXPECT_TRUE(FetchesWeights());
+}
+
+TEST_F(HubTest, DiscardsContentThatDoesNotMatchItsHash) {
+  for (const char* route : {"/api/resolve-cache/", "/store/"}) {
+    hub_.SetFault([=](const Request& request, Response& response) {
+      if (request.path.starts_with(route) && !response.body.empty()) {
+        response.body[0] ^= 1;
+      }
+    });
+    EXPECT_TRUE(absl::IsDataLoss(Fetch().status())) << route;
+    EXPECT_FALSE(IsFile(Blob()));
+  }
+  hub_.SetFault(nullptr);
+  EXPECT_TRUE(FetchesWeights());
+}
+
+TEST_F(HubTest, SaysWhatToDoAboutAMissingOrGatedModel) {
+  hub_.Publish("acme/gguf", {{"model.gguf", "x"}});
+  hub_.Publish("acme/old", {{"config.json", "{}"}, {"pytorch_model.bin", "x"}});
+  EXPECT_TRUE(
+      Refused(Fetch("acme/typo"), {"acme/typo", "spelling", "HF_TOKEN"}));
+  EXPECT_TRUE(Refused(Fetch("acme/tiny", "v9"), {"'v9'", "no such revision"}));
+  EXPECT_TRUE(Refused(Fetch("acme/gguf"), {"no config.json"}));
+  EXPECT_TRUE(
+      Refused(Fetch("acme/old"), {"no safetensors", "save_pretrained"}));
+  EXPECT_TRUE(Refused(Fetch("./no/folder"), {"no such folder"}));
+
+  hub_.SetFault([](const Request& request, Response& response) {
+    if (ForListing(request)) return;
+    response = {.code = 401, .headers = {{"X-Error-Code", "GatedRepo"}}};
+  });
+  EXPECT_TRUE(Refused(Fetch(), {"gated", settings_.endpoint + "/acme/tiny"}));
+  settings_.token = "hf_secret";
+  hub_.SetFault([](const Request&, Response& response) { response = {401}; });
+  EXPECT_TRUE(Refused(Fetch(), {"rejected your token"}));
+  EXPECT_THAT(Fetch().status().message(), Not(HasSubstr("hf_secret")));
+}
+
+TEST_F(HubTest, OfflineItUsesTheCacheAndSendsNothing) {
+  settings_.offline = true;
+  EXPECT_THAT(Fetch().status().message(), HasSubstr("HF_HUB_OFFLINE"));
+  EXPECT_THAT(hub_.TakeRequests(), IsEmpty());
+  settings_.offline = false;
+  ASSERT_OK(Fetch());
+  hub_.TakeRequests();
+
+  // Transformers leaves no listing, and no trace of files that it did not need.
+  ASSERT_OK(Remove(Repository() / ".temper"));
+  settings_.offline = true;
+  EXPECT_TRUE(FetchesWeights());
+  EXPECT_THAT(hub_.TakeRequests(), IsEmpty());
+}
+
+TEST_F(HubTest, WithNoNetworkOnlyWhatIsCachedWorks) {
+  ASSERT_OK(Fetch("acme/tiny", "main", ModelFiles::kConfigs));
+  hub_.Stop();
+  EXPECT_OK(Fetch("acme/tiny", "main", ModelFiles::kConfigs));
+  for (const char* name : {"acme/tiny", "acme/other"}) {
+    const absl::Status status = Fetch(name).status();
+    EXPECT_TRUE(absl::IsUnavailable(status));
+    EXPECT_THAT(status.message(), HasSubstr("cannot reach the hub"));
+  }
+  EXPECT_EQ(Must(Fetch(settings_.cache.native())).folder, settings_.cache);
+}
+
+TEST_F(HubTest, WorksWithAMirrorThatHasNoListings) {
+  hub_.SetFault([](const Request& request, Response& response) {
+    if (ForListing(request)) response = {404};
+  });
+  EXPECT_TRUE(FetchesWeights());
+  EXPECT_TRUE(IsFile(Repository() / ".no_exist" / commit_ / "vocab.json"));
+}
+
+TEST_F(HubTest, TheTokenNeverFollowsARedirectAwayFromTheHub) {
+  settings_.token = "hf_secret";
+  EXPECT_TRUE(FetchesWeights());
+  int at_store = 0;
+  for (Request& request : hub_.TakeRequests()) {
+    at_store += AtStore(request) ? 1 : 0;
+    EXPECT_EQ(request.headers["authorization"],
+              AtStore(request) ? "" : "Bearer hf_secret");
+  }
+  EXPECT_EQ(at_store, 1);
+}
+
+TEST_F(HubTest, NamesFromTheServerStayInsideTheCache) {
+  EXPECT_TRUE(Refused(Fetch("acme/tiny", "../x"), {"revision is not valid"}));
+  hub_.Publish("datasets/acme/rows", {{"../../../../x", "x"}});
+  const auto all = [](const Names& names) { return names; };
+  EXPECT_TRUE(Refused(FetchDataset("acme/rows", "main", all, settings_),
+                      {"outside it"}));
+  for (const char* header : {"X-Linked-ETag", "X-Repo-Commit"}) {
+    hub_.SetFault([=](const Request&, Response& response) {
+      response.headers[header] = "../../../x";
+    });
+    EXPECT_THAT(Fetch().status().message(), HasSubstr("not seem to be a hub"));
+  }
+  EXPECT_FALSE(fs::exists(settings_.cache.parent_path() / "x"));
+}
+
+TEST_F(HubTest, ALoginPageOrARedirectLoopIsNotAHub) {
+  const Response answers[] = {{.body = "<html>Log in</html>"},
+                              {.code = 302, .headers = {{"Location", "/"}}}};
+  for (const Response& answer : answers) {
+    hub_.SetFault([=](const Request&, Response& sent) { sent = answer; });
+    EXPECT_THAT(Fetch().status().message(), HasSubstr("Check HF_ENDPOINT"));
+  }
+}
+
+TEST_F(HubTest, ProcessesOnOneCacheDownloadEachFileOnce) {
+  constexpr int kProcesses = 4;
+  for (int i = 0; i < kProcesses; ++i) {
+    if (fork() == 0) _exit(FetchesWeights() ? 0 : 1);
+  }
+  for (int i = 0; i < kProcesses; ++i) {
+    int status = -1;
+    wait(&status);
+    EXPECT_EQ(status, 0);
+  }
+  EXPECT_THAT(StoreRanges(), ElementsAre(""));
+}
+
+TEST_F(HubTest, FetchesTheChosenFilesOfALargeDataSet) {
+  FakeHub::Files files;
+  for (int i = 1000; i < 2500; ++i)
+    files[absl::StrCat("d/", i, ".jsonl")] = "x";
+  hub_.Publish("datasets/acme/rows", files);
+  const auto last = [](const Names& names) {
+    EXPECT_EQ(names.size(), 1500);
+    return Names{names.back()};
+  };
+  for (const bool offline : {false, true}) {
+    settings_.offline = offline;
+    const DatasetFiles found =
+        Must(FetchDataset("acme/rows", "main", last, settings_));
+    ASSERT_THAT(found.files,
+                ElementsAre(found.snapshot.folder / "d/2499.jsonl"));
+    EXPECT_EQ(Must(ReadFile(found.files[0])), "x");
+  }
+  const auto none = [](const Names&) { return Refuse("has no rows."); };
+  EXPECT_TRUE(Refused(FetchDataset("acme/rows", "main", none, settings_),
+                      {"acme/rows: has no rows."}));
+}
+
+TEST_F(HubTest, GoesThroughTheUsersProxy) {
+  const LoopbackServer proxy([](const Request&) { return Response{403}; });
+  setenv("HTTP_PROXY", proxy.url().c_str(), 1);
+  unsetenv("no_proxy");
+  EXPECT_TRUE(Refused(Fetch(), {"a proxy denied access"}));
+  unsetenv("HTTP_PROXY");
+  EXPECT_THAT(hub_.TakeRequests(), IsEmpty());
+}
+
+TEST(HubSettingsTest, FollowsHuggingFacesVariables) {
+  const fs::path home = ScratchDir();
+  setenv("HOME", home.c_str(), 1);
+  EXPECT_EQ(HubSettings::FromEnvironment().cache,
+            home / ".cache/huggingface/hub");
+  setenv("HF_HOME", "~/hf", 1);
+  WriteTestFile(home / "hf/token", "hf_stored\r\n");
+  EXPECT_EQ(HubSettings::FromEnvironment().cache, home / "hf/hub");
+  EXPECT_EQ(HubSettings::FromEnvironment().token, "hf_stored");
+
+  setenv("HF_HUB_CACHE", "/models", 1);
+  setenv("HF_TOKEN", "hf_set", 1);
+  setenv("HF_ENDPOINT", "https://mirror.example/", 1);
+  setenv("HF_HUB_OFFLINE", "True", 1);
+  const HubSettings settings = HubSettings::FromEnvironment();
+  EXPECT_EQ(settings.cache, "/models");
+  EXPECT_EQ(settings.token, "hf_set");
+  EXPECT_EQ(settings.endpoint, "https://mirror.example");
+  EXPECT_TRUE(settings.offline);
+}
+
+}  // namespace
+}  // namespace temper::io
