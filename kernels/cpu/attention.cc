@@ -27,7 +27,7 @@ HWY_BEFORE_NAMESPACE();
 namespace temper::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kReaders = kPanelColumns;
+constexpr int64_t kReaders = 64;
 // Changing this changes the bits of the forward pass.
 constexpr int64_t kKeys = 96;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "kernels/four_bit.h"
 
@@ -71,13 +72,15 @@ HWY_INLINE void DecodeRun(const uint8_t* codes, int64_t first, int64_t count,
 
 void DecodeRows(const Stored in, const Grid out) {
   const FourBitFormat format = *in.format;
+  const int block_bits =
+      std::countr_zero(static_cast<uint64_t>(format.block_size));
   const auto* codes = static_cast<const uint8_t*>(in.data);
   const float* values = CodeValues(format.code).data();
   const Vec low_values = hn::LoadU(kFloats, values);
   const Vec high_values = hn::LoadU(kFloats, values + 16 - kLanes);
   for (int64_t row = 0; row < in.rows; ++row) {
     const int64_t first = in.first + row * in.stride;
-    int64_t block = first / format.block_size;
+    int64_t block = first >> block_bits;
     for (int64_t at = 0; at < in.columns; ++block) {
       __builtin_prefetch(codes + (first + at + kRowsAhead * in.stride) / 2);
       const int64_t end =

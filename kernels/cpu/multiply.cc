@@ -10,6 +10,31 @@ HWY_BEFORE_NAMESPACE();
 namespace temper::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+// Left to itself, the compiler reorders an unrolled tile until it runs out of
+// registers, and rebuilds addresses at every step. These two prevent that.
+template <bool kPairs>
+HWY_INLINE void AddInPlace(Vec a, Vec b, Vec& sum) {
+  if constexpr (kPairs) {
+    sum = MultiplyAdd<kPairs>(a, b, sum);
+    asm volatile("" : "+v"(sum.raw));
+  } else {
+    asm volatile("vfmadd231ps %2, %1, %0"
+                 : "+v"(sum.raw)
+                 : "v"(a.raw), "v"(b.raw));
+  }
+}
+HWY_INLINE void Pin(const float*& address) { asm volatile("" : "+r"(address)); }
+
+// The rows of a whole tile. Three quarters of the registers hold sums, and the
+// shape is the one that loads least.
+constexpr int kWideVectors = kLanes == 16 ? 4 : 3;
+constexpr int FullRows(int vectors) {
+  if (vectors == 1) return 12;
+  return vectors == 3 ? 4 : 6;
+}
+static_assert(kWideVectors * kLanes ==
+              StripColumns(kLanes == 16 ? CpuIsa::kAvx512 : CpuIsa::kAvx2));
+
 // The sums of kRows rows by kVectors vectors, held in registers. A tile of one
 // vector may be cut short by the edge of the output.
 template <bool kPairs, int kRows, int kVectors>
@@ -25,6 +50,9 @@ class Tile {
   }
 
  private:
+  static constexpr int64_t kColumns = kVectors * kLanes;
+  static constexpr int kUnroll = 8;
+
   HWY_INLINE Tile(int64_t row, int64_t column, int64_t columns_left)
       : row_(row),
         column_(column),
@@ -32,7 +60,7 @@ class Tile {
 
   template <typename Body>
   HWY_INLINE void ForEachSum(Body body) {
-    HWY_UNROLL(8)
+    HWY_UNROLL(12)
     for (int i = 0; i < kRows; ++i) {
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) body(sums_[i][v], i, v * kLanes);
@@ -55,26 +83,93 @@ class Tile {
         sum = Load(corner + i * out.stride + j);
       });
     } else {
-      ForEachSum([&](Vec& sum, int i, int64_t j) TEMPER_INLINE {
-        sum = hn::Zero(kFloats);
-        __builtin_prefetch(corner + i * out.stride + j);
-      });
+      ForEachSum([](Vec& sum, int, int64_t) TEMPER_INLINE { sum = Splat(0); });
+    }
+    Prefetch(corner + kRows * out.stride, out.stride);
+    if (ends.addend) Prefetch(Corner(ends.addend), ends.addend.stride);
+  }
+
+  HWY_INLINE static void Prefetch(const float* corner, int64_t stride) {
+    HWY_UNROLL(12)
+    for (int i = 0; i < kRows; ++i) {
+      HWY_UNROLL(4)
+      for (int j = 0; j < kColumns; j += 16) {
+        __builtin_prefetch(corner + i * stride + j);
+      }
     }
   }
 
+  // Adds one k, whose left elements are left(0), left(1) and so on.
+  template <typename Left>
+  HWY_INLINE void Step(Left left, const float* right) {
+    std::array<Vec, kVectors> across;
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) across[v] = Load(right + v * kLanes);
+    HWY_UNROLL(12)
+    for (int i = 0; i < kRows; ++i) {
+      const Vec down = Splat(left(i));
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) {
+        AddInPlace<kPairs>(down, across[v], sums_[i][v]);
+      }
+    }
+  }
+
+  // Where a core runs two threads, each instruction beside the multiply-adds
+  // costs about 4%. So whole tiles are unrolled, with constant offsets.
   HWY_INLINE void Add(const Segment& segment) {
     const bool transposed = segment.left_transposed;
     const int64_t row_step = transposed ? 1 : segment.left.stride;
     const int64_t k_step = transposed ? segment.left.stride : 1;
+    const int64_t right_step = segment.right.stride;
     const float* left = segment.left.data + row_ * row_step;
     const float* right = segment.right.data + column_;
-    for (int64_t k = segment.right.rows; k > 0; --k) {
-      ForEachSum([&](Vec& sum, int i, int64_t j) TEMPER_INLINE {
-        sum = MultiplyAdd<kPairs>(Splat(left[i * row_step]), Load(right + j),
-                                  sum);
-      });
-      left += k_step;
-      right += segment.right.stride;
+    int64_t depth = segment.right.rows;
+    if constexpr (kRows == FullRows(kVectors)) {
+      const int64_t rounds = depth / kUnroll;
+      depth %= kUnroll;
+      if (transposed) {
+        AddTransposedRounds(rounds, left, k_step, right, right_step);
+      } else if (right_step == kColumns) {
+        AddRounds<true>(rounds, left, row_step, right, kColumns);
+      } else {
+        AddRounds<false>(rounds, left, row_step, right, right_step);
+      }
+    }
+    for (; depth > 0; --depth, left += k_step, right += right_step) {
+      Step([&](int i) TEMPER_INLINE { return left[i * row_step]; }, right);
+    }
+  }
+
+  // These two take kUnroll values of k a round, and advance their operands.
+  template <bool kGapless>
+  HWY_INLINE void AddRounds(int64_t rounds, const float*& left,
+                            int64_t row_step, const float*& right,
+                            int64_t right_step) {
+    std::array<const float*, kRows> rows;
+    HWY_UNROLL(12)
+    for (int i = 0; i < kRows; ++i) Pin(rows[i] = left + i * row_step);
+    for (int64_t k = 0; k < rounds * kUnroll; k += kUnroll) {
+      HWY_UNROLL(12)
+      for (int u = 0; u < kUnroll; ++u) {
+        Step([&](int i) TEMPER_INLINE { return rows[i][k + u]; }, right);
+        right += right_step;
+        if constexpr (!kGapless) Pin(right);
+      }
+    }
+    left += rounds * kUnroll;
+  }
+
+  HWY_INLINE void AddTransposedRounds(int64_t rounds, const float*& left,
+                                      int64_t k_step, const float*& right,
+                                      int64_t right_step) {
+    for (; rounds > 0; --rounds) {
+      HWY_UNROLL(12)
+      for (int u = 0; u < kUnroll; ++u) {
+        Step([&](int i) TEMPER_INLINE { return left[i]; }, right);
+        Pin(left += k_step);
+        Pin(right += right_step);
+      }
     }
   }
 
@@ -111,7 +206,7 @@ class Tile {
 
 // Covers `columns` of the rows from `row` on with tiles, and the last few rows
 // with lower ones.
-template <bool kPairs, int kRows, int kVectors>
+template <bool kPairs, int kVectors, int kRows = FullRows(kVectors)>
 void Cover(absl::Span<const Segment> segments, const Grid& out,
            const Ends& ends, int64_t row, Range columns) {
   for (; row + kRows <= out.rows; row += kRows) {
@@ -121,52 +216,82 @@ void Cover(absl::Span<const Segment> segments, const Grid& out,
     }
   }
   if constexpr (kRows > 1) {
-    Cover<kPairs, kRows / 2, kVectors>(segments, out, ends, row, columns);
+    Cover<kPairs, kVectors, kRows / 2>(segments, out, ends, row, columns);
   }
 }
 
 template <bool kPairs>
 void Multiply(absl::Span<const Segment> segments, const Grid& out,
               const Ends& ends) {
-  // Three quarters of the registers hold sums.
-  constexpr int kVectors = kLanes == 16 ? 4 : 2;
-  const int64_t narrow = out.columns % (kVectors * kLanes);
-  const int64_t wide = out.columns - narrow;
-  if (wide > 0) Cover<kPairs, 6, kVectors>(segments, out, ends, 0, {0, wide});
-  if (narrow > 0) Cover<kPairs, 8, 1>(segments, out, ends, 0, {wide, narrow});
+  const Range wide{0, out.columns - out.columns % (kWideVectors * kLanes)};
+  const int64_t rest = out.columns - wide.count;
+  const Range middle{wide.end(), rest - rest % (2 * kLanes)};
+  const Range narrow{middle.end(), rest - middle.count};
+  if (wide.count > 0) Cover<kPairs, kWideVectors>(segments, out, ends, 0, wide);
+  if (middle.count > 0) Cover<kPairs, 2>(segments, out, ends, 0, middle);
+  if (narrow.count > 0) Cover<kPairs, 1>(segments, out, ends, 0, narrow);
 }
 
-// Takes kRows rows of `right` at a time, which hides the latency of their sums.
-template <typename T, int kRows = 4>
-void AddDotsFrom(const Grid& left, const Stored& right, const Grid& out,
-                 int64_t row) {
-  for (; row + kRows <= right.rows; row += kRows) {
-    const T* rows = right.Row<T>(row);
-    for (int64_t i = 0; i < left.rows; ++i) {
-      std::array<PartialSums, kRows> sums{};
-      ForSumLanes(left.columns, [&](Lanes lanes, int part) TEMPER_INLINE {
-        const Vec x = lanes.Load(left[i]);
-        HWY_UNROLL(4)
-        for (int j = 0; j < kRows; ++j) {
-          sums[j][part] =
-              hn::MulAdd(x, lanes.Load(rows + j * right.stride), sums[j][part]);
-        }
-      });
-      HWY_UNROLL(4)
-      for (int j = 0; j < kRows; ++j) out[i][row + j] += Total(sums[j]);
+// Adds the dot products of kLeft rows of `left` from `i` with kRight rows of
+// `right` from `j`. Several at once hide the latency of their sums.
+template <typename T, int kLeft, int kRight>
+HWY_INLINE void AddDotTile(const Grid& left, const Stored& right,
+                           const Grid& out, int64_t i, int64_t j) {
+  // Rows that are read side by side defeat the hardware's prefetcher.
+  constexpr int64_t kRowsAhead = 4;
+  constexpr int kDots = kLeft * kRight;
+  const float* xs = left[i];
+  const T* weights = right.Row<T>(j);
+  std::array<PartialSums, kDots> sums{};
+  ForSumLanes(left.columns, [&](Lanes lanes, int part) TEMPER_INLINE {
+    HWY_UNROLL(4)
+    for (int dot = 0; dot < kDots; ++dot) {
+      const T* row = weights + dot % kRight * right.stride;
+      if (part == 0 && dot < kRight) {
+        __builtin_prefetch(row + kRowsAhead * right.stride + lanes.at);
+      }
+      sums[dot][part] = hn::MulAdd(lanes.Load(xs + dot / kRight * left.stride),
+                                   lanes.Load(row), sums[dot][part]);
+    }
+  });
+  HWY_UNROLL(4)
+  for (int dot = 0; dot < kDots; ++dot) {
+    out[i + dot / kRight][j + dot % kRight] += Total(sums[dot]);
+  }
+}
+
+template <typename T>
+void AddDotsFrom(const Grid left, const Stored right, const Grid out) {
+  constexpr int kGroup = 4;
+  for (int64_t first = 0; first < right.rows; first += kGroup) {
+    const Range group = Chunk(first, kGroup, right.rows);
+    int64_t i = 0;
+    // These share the widening of a weight.
+    for (; i + kGroup <= left.rows; i += kGroup) {
+      for (int64_t j = first; j < group.end(); ++j) {
+        AddDotTile<T, kGroup, 1>(left, right, out, i, j);
+      }
+    }
+    for (; i < left.rows; ++i) {
+      if (group.count == kGroup) {
+        AddDotTile<T, 1, kGroup>(left, right, out, i, first);
+        continue;
+      }
+      for (int64_t j = first; j < group.end(); ++j) {
+        AddDotTile<T, 1, 1>(left, right, out, i, j);
+      }
     }
   }
-  if constexpr (kRows > 1) AddDotsFrom<T, 1>(left, right, out, row);
 }
 
 HWY_MAYBE_UNUSED void AddDots(const Grid& left, const Stored& right,
                               const Grid& out) {
   if (right.storage == Storage::kBFloat16) {
-    AddDotsFrom<hwy::bfloat16_t>(left, right, out, 0);
+    AddDotsFrom<hwy::bfloat16_t>(left, right, out);
   } else if (right.storage == Storage::kFloat16) {
-    AddDotsFrom<hwy::float16_t>(left, right, out, 0);
+    AddDotsFrom<hwy::float16_t>(left, right, out);
   } else {
-    AddDotsFrom<float>(left, right, out, 0);
+    AddDotsFrom<float>(left, right, out);
   }
 }
 

@@ -11,10 +11,13 @@
 
 namespace temper::kernels::cpu {
 
-// The width at which a right operand is multiplied fastest.
-inline constexpr int64_t kPanelColumns = 64;
+// A right operand is multiplied fastest in strips of this many columns, each
+// with no gaps between its rows.
+constexpr int64_t StripColumns(CpuIsa isa) {
+  return isa == CpuIsa::kAvx2 ? 24 : 64;
+}
 // A multiple of the rows that are held in registers at once.
-inline constexpr int64_t kTileRows = 24;
+inline constexpr int64_t kTileRows = 12;
 
 // One stretch of k. Element (i, k) of its left operand is left[i][k], or
 // left[k][i] if `left_transposed`.

@@ -15,14 +15,23 @@
 namespace temper::kernels::cpu {
 namespace {
 
-// Rows of words in a panel: 400 KiB. CPUs without AVX-512 have smaller caches,
-// and take half.
-constexpr int64_t kPanelDepth = 1600;
+// A panel takes about a third of the L2 cache of the CPUs that have `isa`.
+struct PanelShape {
+  int64_t depth = 0;
+  int64_t columns = 0;
+};
+constexpr PanelShape PanelOf(CpuIsa isa) {
+  return isa == CpuIsa::kAvx2 ? PanelShape{800, 2 * StripColumns(isa)}
+                              : PanelShape{1600, StripColumns(isa)};
+}
+
 constexpr int64_t kPassRows = 1024;
 // Up to this many rows or columns, a product uses each element of its large
-// operand too seldom to pay for copying it.
+// operand too seldom to pay for rounding or transposing it.
 constexpr int64_t kThin = 32;
 constexpr int64_t kLineWords = 16;
+// Whole cache lines, and whole tiles in either direction.
+constexpr int64_t kSliceColumns = 48;
 
 // Holds a block between two conversions, in the L1 cache.
 constexpr int64_t kStagingWords = 4096;
@@ -119,15 +128,16 @@ struct Task {
 
 // Cuts the output into whole panels at first, so that each is packed once, and
 // into ever fewer rows towards the end, so that the threads finish together.
-std::vector<Task> PlanTasks(int64_t rows, int64_t columns, int threads) {
-  int64_t left = rows * CeilDiv(columns, kPanelColumns);
-  const int64_t unit = left >= kTileRows * threads ? kTileRows : kTileRows / 4;
+std::vector<Task> PlanTasks(int64_t rows, int64_t columns,
+                            int64_t panel_columns, int threads) {
+  int64_t left = rows * CeilDiv(columns, panel_columns);
+  const int64_t unit = left >= 8 * kTileRows * threads ? 2 * kTileRows : 4;
   std::vector<Task> tasks;
-  for (int64_t column = 0; column < columns; column += kPanelColumns) {
+  for (int64_t column = 0; column < columns; column += panel_columns) {
     for (int64_t row = 0; row < rows; row = tasks.back().rows.end()) {
       const int64_t share = RoundUp(CeilDiv(left, threads), unit);
       tasks.push_back(
-          {Chunk(row, share, rows), Chunk(column, kPanelColumns, columns)});
+          {Chunk(row, share, rows), Chunk(column, panel_columns, columns)});
       left -= tasks.back().rows.count;
     }
   }
@@ -136,11 +146,12 @@ std::vector<Task> PlanTasks(int64_t rows, int64_t columns, int threads) {
 
 class BlockedProduct {
  public:
-  BlockedProduct(Workers& workers, bool pairs, bool thin)
+  BlockedProduct(Workers& workers, bool pairs)
       : workers_(workers),
+        isa_(workers.isa()),
+        shape_(PanelOf(isa_)),
         pairs_(pairs),
-        thin_(thin),
-        panels_(workers.Borrow(workers.threads() * kPanelWords)) {}
+        panels_(workers.Borrow(workers.threads() * panel_words())) {}
 
   void Run(absl::Span<const Factors> terms, const Grid& out, const Ends& ends) {
     const int64_t pass_rows =
@@ -152,10 +163,10 @@ class BlockedProduct {
   }
 
  private:
-  static constexpr int64_t kPanelWords = kPanelDepth * kPanelColumns;
-
   template <typename T>
   using Few = absl::InlinedVector<T, 8>;
+
+  int64_t panel_words() const { return shape_.depth * shape_.columns; }
 
   int64_t Words(int64_t depth) const {
     return pairs_ ? CeilDiv(depth, 2) : depth;
@@ -164,17 +175,15 @@ class BlockedProduct {
   // Fills one pass after another with the terms, in order of k.
   void RunRows(absl::Span<const Factors> terms, Range rows, const Grid& out,
                Ends ends) {
-    const int64_t depth =
-        workers_.isa() == CpuIsa::kAvx2 ? kPanelDepth / 2 : kPanelDepth;
     Few<Factors> pass;
-    int64_t room = depth;
+    int64_t room = shape_.depth;
     for (const auto& [left, right] : terms) {
       for (Range k; k.end() < left.columns();) {
         if (room == 0) {
           RunPass(pass, out, {.accumulate = ends.accumulate});
           ends.accumulate = true;
           pass.clear();
-          room = depth;
+          room = shape_.depth;
         }
         k = Chunk(k.end(), pairs_ ? 2 * room : room, left.columns());
         pass.push_back({left.Block(rows, k), right.Block(k, {0, out.columns})});
@@ -187,23 +196,21 @@ class BlockedProduct {
   void RunPass(absl::Span<const Factors> pass, const Grid& out,
                const Ends& ends) {
     Few<Workers::Scratch> copies;
-    Few<Segment> segments;
+    Few<Grid> lefts;
     for (const Factors& term : pass) {
-      segments.push_back(PrepareLeft(term.left, copies));
+      lefts.push_back(PrepareLeft(term.left, copies));
     }
     const std::vector<Task> tasks =
-        PlanTasks(out.rows, out.columns, workers_.threads());
+        PlanTasks(out.rows, out.columns, shape_.columns, workers_.threads());
     workers_.Run(std::ssize(tasks), [&](int64_t task, int thread) {
-      RunTask(pass, segments, tasks[task], out, ends,
-              panels_.get() + thread * kPanelWords);
+      RunTask(pass, lefts, tasks[task], out, ends,
+              panels_.get() + thread * panel_words());
     });
   }
 
-  // Returns a segment that reads `left` in place, or else a copy of it.
-  Segment PrepareLeft(const Operand& left, Few<Workers::Scratch>& copies) {
-    if (!pairs_ && (!left.transposed || thin_)) {
-      return {left.stored.AsGrid(), left.transposed};
-    }
+  // Returns `left` with rows that run along k: in place, or else as a copy.
+  Grid PrepareLeft(const Operand& left, Few<Workers::Scratch>& copies) {
+    if (!pairs_ && !left.transposed) return left.stored.AsGrid();
     const int64_t words = Words(left.columns());
     const int64_t stride = RoundUp(words, kLineWords);
     copies.push_back(workers_.Borrow(left.rows() * stride));
@@ -213,46 +220,95 @@ class BlockedProduct {
           const Range rows = Chunk(lines.begin * kLineWords,
                                    lines.count * kLineWords, copy.rows);
           (pairs_ ? PackLeftPairs : PackFp32)(
-              workers_.isa(), left.Block(rows, {0, left.columns()}),
-              copy.Rows(rows));
+              isa_, left.Block(rows, {0, left.columns()}), copy.Rows(rows));
         });
-    return {copy};
+    return copy;
   }
 
-  void RunTask(absl::Span<const Factors> pass, Few<Segment> segments,
+  void RunTask(absl::Span<const Factors> pass, absl::Span<const Grid> lefts,
                const Task& task, const Grid& out, const Ends& ends,
                float* panel) const {
-    for (size_t i = 0; i < pass.size(); ++i) {
-      Segment& segment = segments[i];
-      segment.left = segment.left_transposed ? segment.left.Columns(task.rows)
-                                             : segment.left.Rows(task.rows);
-      const Operand right =
-          pass[i].right.Block({0, pass[i].right.rows()}, task.columns);
-      if (thin_ && !right.transposed &&
-          right.stored.storage == Storage::kFloat32) {
-        segment.right = right.stored.AsGrid();
-        continue;
+    struct Strip {
+      Range columns;
+      Few<Segment> segments;
+    };
+    absl::InlinedVector<Strip, 2> strips;
+    for (Range columns{task.columns.begin};
+         columns.end() < task.columns.end();) {
+      columns = Chunk(columns.end(), StripColumns(isa_), task.columns.end());
+      Strip& strip = strips.emplace_back(Strip{columns});
+      for (const auto& [left, right] : pass) {
+        const Grid packed{panel, Words(right.rows()), columns.count,
+                          RoundUp(columns.count, 8)};
+        (pairs_ ? PackRightPairs : PackFp32)(
+            isa_, right.Block({0, right.rows()}, columns), packed);
+        strip.segments.push_back({.right = packed});
+        panel = packed[packed.rows];
       }
-      segment.right = {panel, Words(right.rows()), right.columns(),
-                       RoundUp(right.columns(), kLineWords)};
-      panel = segment.right[segment.right.rows];
-      (pairs_ ? PackRightPairs : PackFp32)(workers_.isa(), right,
-                                           segment.right);
     }
-    const Grid block = out.Block(task.rows, task.columns);
-    const Ends block_ends = ends.Block(task.rows, task.columns);
-    if (pairs_) {
-      MultiplyPairs(workers_.isa(), segments, block, block_ends);
-    } else {
-      Multiply(workers_.isa(), segments, block, block_ends);
+    // The later strips find these rows of the left operands in the cache.
+    for (int64_t row = task.rows.begin; row < task.rows.end();
+         row += kTileRows) {
+      const Range rows = Chunk(row, kTileRows, task.rows.end());
+      for (auto& [columns, segments] : strips) {
+        for (size_t i = 0; i < segments.size(); ++i) {
+          segments[i].left = lefts[i].Rows(rows);
+        }
+        const Grid block = out.Block(rows, columns);
+        if (pairs_) {
+          MultiplyPairs(isa_, segments, block, ends.Block(rows, columns));
+        } else {
+          Multiply(isa_, segments, block, ends.Block(rows, columns));
+        }
+      }
     }
   }
 
   Workers& workers_;
+  CpuIsa isa_;
+  PanelShape shape_;
   bool pairs_;
-  bool thin_;
   Workers::Scratch panels_;
 };
+
+// The gradient of a low-rank factor, where k counts tokens. A task takes a
+// slice of the large operand through the L1 cache: read in place, its rows
+// would fall into too few of the cache's sets.
+void ThinGradient(Workers& workers, const Factors& term, const Grid& out,
+                  const Ends& ends) {
+  const CpuIsa isa = workers.isa();
+  const bool tall = out.columns <= kThin;
+  const Stored& large = (tall ? term.left : term.right).stored;
+  const Grid small = (tall ? term.right : term.left).stored.AsGrid();
+  const int64_t width =
+      std::min(kSliceColumns,
+               RoundUp(CeilDiv(large.columns, workers.threads()), kLineWords));
+  workers.Run(CeilDiv(large.columns, width), [&](int64_t task, int) {
+    const Range slice = Chunk(task * width, width, large.columns);
+    const Range down = tall ? slice : Range{0, out.rows};
+    const Range across = tall ? Range{0, out.columns} : slice;
+    Staging staging;
+    for (Range k; k.end() < large.rows;) {
+      k = Chunk(k.end(), kStagingWords / width, large.rows);
+      const Grid copy = staging.Shaped(k.count, slice.count);
+      WidenBlock(isa, large.Block(k, slice), copy);
+      Ends part = k.end() == large.rows ? ends.Block(down, across) : Ends();
+      part.accumulate = ends.accumulate || k.begin > 0;
+      Multiply(isa,
+               {tall ? Segment{copy, true, small.Rows(k)}
+                     : Segment{small.Rows(k), true, copy}},
+               out.Block(down, across), part);
+    }
+  });
+}
+
+bool IsThinGradient(absl::Span<const Factors> terms, const Grid& out) {
+  if (terms.size() != 1 || std::min(out.rows, out.columns) > kThin)
+    return false;
+  const auto& [left, right] = terms.front();
+  return left.transposed && left.columns() > 0 && !right.transposed &&
+         right.stored.storage == Storage::kFloat32;
+}
 
 // Adds `term` to `out`, reading each stored row of its right operand once.
 void AddByDots(CpuIsa isa, const Factors& term, const Grid& out) {
@@ -304,12 +360,12 @@ void Product(Workers& workers, absl::Span<const Factors> terms, const Grid& out,
       std::ranges::all_of(terms, RunsAlongK)) {
     return FewRowsProduct(workers, terms, out, ends);
   }
-  // Rows count only in a weight's gradient. Elsewhere they are tokens, whose
-  // results must not depend on how many there are.
-  const bool thin =
-      out.columns <= kThin ||
-      (out.rows <= kThin && !terms.empty() && terms.front().left.transposed);
-  BlockedProduct(workers, kind == ProductKind::kBf16 && !thin, thin)
+  if (IsThinGradient(terms, out)) {
+    return ThinGradient(workers, terms.front(), out, ends);
+  }
+  // Few rows do not make a product thin. They are tokens, whose results must
+  // not depend on how many there are.
+  BlockedProduct(workers, kind == ProductKind::kBf16 && out.columns > kThin)
       .Run(terms, out, ends);
 }
 

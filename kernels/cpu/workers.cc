@@ -17,7 +17,7 @@ void Workers::Run(int64_t tasks, ThreadPool::Body body) {
 void Workers::ForRanges(int64_t items, int64_t item_size,
                         absl::FunctionRef<void(Range)> body) {
   // Handing out a task costs about as much as streaming 1,000 elements.
-  constexpr int64_t kLeastElements = 2048;
+  constexpr int64_t kLeastElements = 1536;
   constexpr int64_t kTasksPerThread = 4;
   const int64_t step =
       std::max({CeilDiv(items, kTasksPerThread * threads()),

@@ -1,0 +1,90 @@
+// A short micro-batch must keep 64 threads busy. Few machines that run this
+// have as many, so it counts tasks instead of timing them.
+
+#include <vector>
+
+#include "base/testing.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/row_kernels.h"
+
+namespace temper::kernels::cpu {
+namespace {
+
+constexpr int kThreads = 64;
+constexpr int64_t kTokens = 128;
+// The shapes of SmolLM2-135M: a larger model has only more to divide.
+constexpr int64_t kHidden = 576;
+constexpr int64_t kKeys = 192;
+constexpr int64_t kInner = 1536;
+constexpr int64_t kRank = 16;
+
+class TasksTest : public testing::Test {
+ protected:
+  Grid Zeros(int64_t rows, int64_t columns) {
+    return {space_.emplace_back(rows * columns).data(), rows, columns};
+  }
+
+  Operand Matrix(int64_t rows, int64_t columns, bool transposed) {
+    if (transposed) std::swap(rows, columns);
+    return {{Zeros(rows, columns).data, Storage::kFloat32, rows, columns},
+            transposed};
+  }
+
+  // Returns the tasks of [m, k] times [k, n]; k counts tokens in a gradient.
+  int64_t ProductTasks(int64_t m, int64_t k, int64_t n, bool gradient) {
+    Product(workers_, {{Matrix(m, k, gradient), Matrix(k, n, !gradient)}},
+            Zeros(m, n), {}, ProductKind::kFp32);
+    return workers_.last_task_count();
+  }
+
+  std::vector<std::vector<float>> space_;
+  Workers workers_{Must(ResolveCpuOptions({.threads = kThreads}))};
+};
+
+TEST_F(TasksTest, ProjectionsAndTheirGradientsHaveATaskForEachThread) {
+  for (const int64_t width : {kKeys, kHidden, kInner}) {
+    SCOPED_TRACE(width);
+    EXPECT_GE(ProductTasks(kTokens, kHidden, width, false), kThreads);
+    EXPECT_GE(ProductTasks(kTokens, width, kHidden, false), kThreads);
+    EXPECT_GE(ProductTasks(width, kTokens, kHidden, true), kThreads);
+  }
+}
+
+TEST_F(TasksTest, LowRankProductsHaveTasksOfAFewMicroseconds) {
+  constexpr int64_t kMostMultiplyAdds = 100'000;
+  for (const int64_t width : {kKeys, kHidden, kInner}) {
+    for (const int64_t tasks : {ProductTasks(kTokens, width, kRank, false),
+                                ProductTasks(width, kTokens, kRank, true),
+                                ProductTasks(kRank, kTokens, width, true)}) {
+      EXPECT_LE(kTokens * width * kRank / tasks, kMostMultiplyAdds) << width;
+    }
+  }
+}
+
+TEST_F(TasksTest, AttentionHasATaskForEachThread) {
+  const AttentionLayout layout{{{0, kTokens, 0, kTokens}}, /*head_dim=*/64};
+  const auto make = [&] {
+    return AttentionGrids{Zeros(kTokens, kHidden), Zeros(kTokens, kKeys),
+                          Zeros(kTokens, kKeys), Zeros(kTokens, kHidden)};
+  };
+  const AttentionGrids grids = make();
+  const Grid log_sum = Zeros(kTokens, kHidden / layout.head_dim);
+  Attention(workers_, layout, grids, log_sum);
+  EXPECT_GE(workers_.last_task_count(), kThreads);
+  AttentionBackward(workers_, layout, grids, log_sum, make());
+  EXPECT_GE(workers_.last_task_count(), kThreads);
+}
+
+TEST_F(TasksTest, RowKernelsHaveATaskForEachThread) {
+  const std::unique_ptr<RowKernels> rows = MakeRowKernels(workers_);
+  const Grid inner = Zeros(kTokens, kInner);
+  rows->SwiGlu(inner, inner, Zeros(kTokens, kInner));
+  EXPECT_GE(workers_.last_task_count(), kThreads);
+  rows->Normalize(Zeros(kTokens, kHidden), {.epsilon = 1, .gain = inner.data},
+                  nullptr, Zeros(kTokens, kHidden));
+  EXPECT_GE(workers_.last_task_count(), kThreads);
+}
+
+}  // namespace
+}  // namespace temper::kernels::cpu
