@@ -1,5 +1,6 @@
 #include "peft/layers/base_weights.h"
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <utility>
@@ -137,12 +138,15 @@ Sources UnreadWeights(const models::Architecture& architecture) {
 void QuantizeWeights(const models::ModuleTree& tree,
                      const FourBitSettings& settings, int threads,
                      Sources& weights) {
+  const auto in_four_bits = [](const auto& entry) {
+    return entry.second.four_bit.has_value();
+  };
+  if (std::ranges::any_of(weights, in_four_bits)) return;
   const auto pool = std::make_shared<ThreadPool>(threads);
   for (const Module& module : tree.modules) {
     if (!IsQuantizable(tree, module)) continue;
     const ParameterSpec& spec = module.parameters.front();
     Source& weight = weights.at(spec.name);
-    if (weight.four_bit) continue;
     const auto format = settings.FormatOf(spec.shape[0], spec.shape[1]);
     weight = FourBitSource(
         format, [=, plain = weight](uint8_t* bytes) -> absl::Status {

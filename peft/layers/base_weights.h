@@ -31,8 +31,9 @@ models::Sources RandomWeights(const std::vector<models::Module>& modules,
 // Returns sources that have the stored type and cannot be read, for planning.
 models::Sources UnreadWeights(const models::Architecture& architecture);
 
-// Puts the matrices that IsQuantizable names in 4 bits, unless they already
-// are. Each is quantised whole when it is read, on `threads` threads.
+// Puts the matrices that IsQuantizable names in 4 bits. Each is quantised whole
+// when it is read, on `threads` threads. A model that was stored in 4 bits is
+// left alone: it may keep some matrices whole on purpose.
 void QuantizeWeights(const models::ModuleTree& tree,
                      const FourBitSettings& settings, int threads,
                      models::Sources& weights);
