@@ -39,6 +39,10 @@ LORA_OPTIONS: dict[str, Json] = {
     },
     "rslora": {"use_rslora": True, "rank_pattern": {"down_proj": 9}},
     "dora": {"use_dora": True},
+    "dora on the ends": {
+        "use_dora": True,
+        "target_modules": ["embed_tokens", "lm_head"],
+    },
     "embed_tokens": {"target_modules": ["embed_tokens", "q_proj"]},
     "lm_head": {"target_modules": ["lm_head", "q_proj"]},
     "both ends": {"target_modules": ["embed_tokens", "lm_head"]},
@@ -127,6 +131,21 @@ def compare_lora(base: Path, options: Json, data: list[Json], case: Case) -> Non
     expect_loss(case, "our adapter", loss, reference.load_result(fresh), rows)
 
 
+def compare_folded(base: Path, data: list[Json], case: Case) -> None:
+    """PEFT gets our loss from an export in which no scale is left to a setting."""
+    options = LORA | LORA_OPTIONS["patterns"] | {"use_rslora": True}
+    job = make_job(case, base, data).but(
+        peft_config={"name": "lora", "fold_scales": True} | options,
+        learning_rate=1e-2,
+    )
+    job = job.but(eval_dataset=job.settings["train_dataset"])
+    loss = job.train()[-1]["eval loss"]
+    model = reference.load_result(job)
+    config = model.peft_config["default"]
+    case.expect("plain scales", not config.use_rslora and not config.alpha_pattern)
+    expect_loss(case, "our adapter", loss, model, job.rows())
+
+
 def compare_freeze(
     base: Path, options: Json, prefixes: tuple[str, ...], data: list[Json], case: Case
 ) -> None:
@@ -173,8 +192,26 @@ def compare_qlora(
     case.at_least("effect of 4 bits", abs(job.evaluate() - loss), 2 * tolerance)
     case.at_most("quantised by us", abs(quantizing.evaluate() - loss), tolerance)
     case.at_most("by them", abs(job.but(model=stored).evaluate() - loss), tolerance)
+    merged = case.folder / "merged"
+    export = {"export_dir": merged, "infer_dtype": "float32"}
+    job.but(model=stored).run(
+        "merge", peft_config=reference.continuing(adapter) | export
+    )
+    merged_loss = reference.lm_loss(reference.load_model(merged), rows)
+    case.at_most("merged", abs(merged_loss - loss), tolerance)
     if dtype == "float32":
         follow(case, quantizing, model, rows)
+
+
+def compare_partly_quantized(base: Path, data: list[Json], case: Case) -> None:
+    config = BitsAndBytesConfig(
+        load_in_4bit=True, llm_int8_skip_modules=["lm_head", "model.layers.0.mlp"]
+    )
+    model = reference.load_model(base, quantization_config=config, device_map="cpu")
+    stored = Path(shutil.copytree(base, case.folder / "stored"))
+    model.save_pretrained(stored)
+    job = make_job(case, stored, data)
+    expect_loss(case, "loss", job.evaluate(), model, job.rows())
 
 
 def compare_mixed_batch(base: Path, case: Case) -> None:
@@ -229,6 +266,10 @@ def main() -> None:
     for quantization, base in zip(QUANTIZATIONS, [*MODELS.values()] * 2, strict=True):
         name = "qlora {}, double {}, {}".format(*quantization)
         cases[name] = partial(compare_qlora, base, *quantization, data)
+    cases["folded scales"] = partial(compare_folded, MODELS["tied"], data)
+    cases["partly in 4 bits"] = partial(
+        compare_partly_quantized, MODELS["untied"], data
+    )
     for path in arguments.data:
         rows = sample_data.first_rows(path, 6)
         cases[str(path)] = partial(compare_lora, MODELS["tied"], LORA, rows)
