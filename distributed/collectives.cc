@@ -28,6 +28,24 @@ void CompleteSplits(int64_t elements, int parts, std::vector<int64_t>& splits) {
   CHECK_EQ(std::reduce(splits.begin(), splits.end()), elements);
 }
 
+// A step takes several sums of a few values. Gathering them is one round of
+// messages, where a ring is several for each rank.
+template <typename T>
+absl::Status SumOver(Group& group, absl::Span<T> values) {
+  constexpr size_t kMaxGathered = 1 << 15;
+  const size_t count = values.size();
+  if (group.size() == 1 || count == 0) return absl::OkStatus();
+  if (count * group.size() > kMaxGathered) {
+    return group.AllReduce(Borrow(values)).Wait();
+  }
+  std::vector<T> all(count * group.size());
+  ABSL_RETURN_IF_ERROR(
+      group.AllGather(Borrow(values), Borrow(absl::MakeSpan(all))).Wait());
+  std::copy_n(all.begin(), count, values.begin());
+  for (size_t i = count; i < all.size(); ++i) values[i % count] += all[i];
+  return absl::OkStatus();
+}
+
 class SoloGroup final : public Group {
  public:
   SoloGroup() : Group(0, 1) {}
@@ -79,11 +97,11 @@ Pending Group::AllReduce(const at::Tensor& tensor) {
 }
 
 absl::Status Group::Sum(absl::Span<int64_t> values) {
-  return AllReduce(Borrow(values)).Wait();
+  return SumOver(*this, values);
 }
 
 absl::Status Group::Sum(absl::Span<double> values) {
-  return AllReduce(Borrow(values)).Wait();
+  return SumOver(*this, values);
 }
 
 absl::Status Group::Barrier() {

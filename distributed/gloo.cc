@@ -1,5 +1,7 @@
 #include "distributed/gloo.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <chrono>
 #include <exception>
@@ -33,6 +35,29 @@ absl::Status Attempt(std::string_view action, absl::FunctionRef<void()> call) {
         absl::StrCat("Cannot ", action, ": ", what.substr(0, what.find('\n'))));
   }
 }
+
+// Threads that start while this lives do not preempt others when they wake.
+// Gloo's reader spins on a lock that the computing thread holds while it sends.
+// Where ranks fill the cores, it would displace that very thread and then spin
+// for a whole time slice.
+class PoliteThreads {
+ public:
+  PoliteThreads()
+      : changed_(sched_getscheduler(0) == SCHED_OTHER && Set(SCHED_BATCH)) {}
+  PoliteThreads(const PoliteThreads&) = delete;
+  PoliteThreads& operator=(const PoliteThreads&) = delete;
+  ~PoliteThreads() {
+    if (changed_) Set(SCHED_OTHER);
+  }
+
+ private:
+  static bool Set(int policy) {
+    const sched_param parameters = {};
+    return sched_setscheduler(0, policy, &parameters) == 0;
+  }
+
+  const bool changed_;
+};
 
 // Gathers and exchanges are sends and receives between the callers' own
 // tensors. Gloo's all-gather would allocate and copy a second whole output.
@@ -180,6 +205,7 @@ absl::StatusOr<int> GlooNetwork::SharePort(int offer) {
 }
 
 absl::Status GlooNetwork::Bind(const std::string& address) {
+  const PoliteThreads polite;
   const std::string interfaces = io::FirstVariable({"GLOO_SOCKET_IFNAME"});
   if (state_->placement.loopback || interfaces.empty()) {
     return Attempt(absl::StrCat("listen on ", address), [&] {
@@ -196,6 +222,7 @@ absl::Status GlooNetwork::Bind(const std::string& address) {
 
 absl::StatusOr<std::unique_ptr<Group>> GlooNetwork::MakeGroup(
     const std::vector<int>& members, Monitor& monitor) {
+  const PoliteThreads polite;
   const auto options = Gloo::Options::create(state_->timeout);
   options->devices = state_->devices;
   options->threads = 1;

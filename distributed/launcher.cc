@@ -17,7 +17,7 @@
 #include <optional>
 #include <system_error>
 
-#include "absl/strings/str_cat.h"
+#include "distributed/command.h"
 #include "distributed/socket.h"
 
 namespace temper::distributed {
@@ -27,7 +27,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::array kSignals = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1};
 // Long enough for the ranks to hear the cause and print it.
-constexpr std::chrono::seconds kGrace(5);
+constexpr std::chrono::seconds kGrace(3);
 
 // Turns kSignals into bytes on a pipe while it lives, whichever thread gets
 // them. Only one may exist at a time.
@@ -76,22 +76,12 @@ class SignalPipe {
   bool open_ = false;
 };
 
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
-  return pointers;
-}
-
 // Returns the rank's process id, or -1 with errno set.
-pid_t StartRank(const Placement& placement, std::vector<std::string>& argv) {
+pid_t StartRank(const Placement& placement,
+                const std::vector<std::string>& argv) {
   Environment environment = RankEnvironment(placement);
   environment.merge(ProcessEnvironment());
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : environment) {
-    variables.push_back(absl::StrCat(name, "=", value));
-  }
-  const std::vector<char*> arguments = Pointers(argv);
-  const std::vector<char*> assignments = Pointers(variables);
+  const Command command(argv, environment);
   constexpr char kSelf[] = "/proc/self/exe";
   std::error_code error;
   const std::filesystem::path binary =
@@ -102,8 +92,8 @@ pid_t StartRank(const Placement& placement, std::vector<std::string>& argv) {
   if (child != 0) return child;
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent) {
     // The real path gives the rank our name in `ps`, but may have been removed.
-    execve(binary.c_str(), arguments.data(), assignments.data());
-    execve(kSelf, arguments.data(), assignments.data());
+    execve(binary.c_str(), command.argv(), command.envp());
+    execve(kSelf, command.argv(), command.envp());
     perror("Cannot start a rank");
   }
   _exit(1);
@@ -117,7 +107,8 @@ class Ranks {
   bool failed() const { return status_ != 0 && status_ != stopped_; }
   int status() const { return status_; }
 
-  void Signal(int signal) const {
+  void Signal(int signal) {
+    sent_ = signal;
     for (const auto& [process, rank] : running_) kill(process, signal);
   }
 
@@ -140,8 +131,12 @@ class Ranks {
 
  private:
   void Record(int rank, int how) {
-    if (WIFSIGNALED(how)) {
-      const int signal = WTERMSIG(how);
+    const int signal = WIFSIGNALED(how) ? WTERMSIG(how) : 0;
+    int status = signal == 0 ? WEXITSTATUS(how) : 1;
+    if (signal != 0 && signal == sent_) {
+      // The user's own doing, before the rank had anything to save.
+      status = 128 + signal;
+    } else if (signal != 0) {
       absl::FPrintF(stderr, "rank %d was ended by signal %d (%s).%s\n", rank,
                     signal, strsignal(signal),
                     signal == SIGKILL
@@ -149,13 +144,13 @@ class Ranks {
                           "`trainer plan` shows what the job needs."
                         : "");
     }
-    const int status = WIFEXITED(how) ? WEXITSTATUS(how) : 1;
     if (status != 0 && !failed()) status_ = status;
   }
 
   const int stopped_ = ExitCode(absl::CancelledError());
   std::map<pid_t, int> running_;
   int status_ = 0;
+  int sent_ = 0;
 };
 
 int AwaitRanks(Ranks& ranks) {
@@ -173,7 +168,7 @@ int AwaitRanks(Ranks& ranks) {
 }  // namespace
 
 absl::StatusOr<int> RunLocalRanks(const Placement& first,
-                                  std::vector<std::string> argv) {
+                                  const std::vector<std::string>& argv) {
   Placement placement = first;
   std::optional<Socket> reserved;
   if (placement.master_port == 0) {

@@ -1,6 +1,7 @@
 #include "distributed/monitor.h"
 
 #include <poll.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdio>
@@ -17,6 +18,8 @@ namespace {
 using Kind = Message::Kind;
 
 constexpr std::chrono::seconds kTimeForTrueCause(3);
+// Ranks often meet the same error, and one that reaches Finish has tidied up.
+constexpr std::chrono::milliseconds kTimeToFinish(250);
 
 }  // namespace
 
@@ -68,6 +71,7 @@ absl::Status Monitor::Finish(const absl::Status& status) {
   ++waits_;
   std::unique_lock lock(mutex_);
   at_work_ = false;
+  changed_.notify_all();
   channel_.Send(Message::Outcome(status));
   changed_.wait(lock, [&] { return outcome_.has_value(); });
   return outcome_.value_or(status);
@@ -76,10 +80,12 @@ absl::Status Monitor::Finish(const absl::Status& status) {
 void Monitor::Run() {
   const absl::Status outcome = Watch();
   channel_.socket().Shutdown();
-  const std::scoped_lock lock(mutex_);
-  if (at_work_) {
+  std::unique_lock lock(mutex_);
+  if (!changed_.wait_for(lock, kTimeToFinish, [&] { return !at_work_; })) {
     if (Reports(placement_, outcome)) {
-      absl::FPrintF(stderr, "error: %s\n", outcome.message());
+      // A terminal's cursor may be on a progress bar.
+      absl::FPrintF(stderr, "%serror: %s\n",
+                    isatty(STDERR_FILENO) != 0 ? "\n" : "", outcome.message());
     }
     std::_Exit(ExitCode(outcome));
   }

@@ -64,7 +64,7 @@ absl::Status Act(Job& job, std::string_view action, bool culprit) {
 Patience PatienceFor(std::string_view action) {
   Patience patience = {.timeout = std::chrono::seconds(30),
                        .heartbeat = milliseconds(50)};
-  if (action == "freeze") patience.silence = milliseconds(1500);
+  if (action == "freeze") patience.silence = milliseconds(2000);
   if (action == "hang") patience.timeout = milliseconds(2000);
   if (action == "miss") patience.timeout = milliseconds(200);
   return patience;

@@ -42,7 +42,8 @@ void Supervisor::Run() {
       for (const Peer& peer : peers_) peer.channel.Send({Kind::kBeat});
       CheckDeadlines();
     }
-    if (outcome_.has_value()) {
+    // Rank 0 must be there to hear it.
+    if (outcome_.has_value() && arrived_[0]) {
       Announce(*outcome_);
       return;
     }
@@ -133,8 +134,12 @@ void Supervisor::CheckDeadlines() {
   };
   peers_.remove_if(
       [&](const Peer& peer) { return peer.rank < 0 && silent(peer); });
-  if (const std::vector<int> ranks = RanksThat(silent); !ranks.empty()) {
-    Decide(FellSilent(NameRanks(ranks), patience_.silence));
+  if (!RanksThat(silent).empty()) {
+    // The ranks of a lost machine were last heard at slightly different times.
+    const std::vector<int> lost = RanksThat([&](const Peer& peer) {
+      return now - peer.heard > patience_.silence * 3 / 4;
+    });
+    Decide(FellSilent(NameRanks(lost), patience_.silence));
   }
   if (!started_ && now > patience_.arrival()) {
     Decide(absl::DeadlineExceededError(absl::StrFormat(
