@@ -1,0 +1,260 @@
+#include "data/speech/audio.h"
+
+#include <fcntl.h>
+#include <sndfile.h>
+#include <soxr.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "data/speech/patterns.h"
+#include "io/file.h"
+
+namespace temper::data::speech {
+namespace {
+
+constexpr int kMinRate = 1000;
+constexpr int kMaxRate = 768'000;
+
+template <typename... Args>
+absl::Status Unusable(const absl::FormatSpec<Args...>& format,
+                      const Args&... args) {
+  return absl::DataLossError(absl::StrFormat(format, args...));
+}
+
+// Rounds as Lhotse does: to 8 decimals, and then half up.
+int64_t ToSamples(double seconds, double rate) {
+  return static_cast<int64_t>(std::floor(seconds * rate + 0.5 + 5e-9));
+}
+
+// Shows libsndfile a part of a file, and spares it many small reads.
+class Window {
+ public:
+  Window(int file, ByteSpan bytes) : file_(file), bytes_(bytes) {}
+
+  SNDFILE* Open(SF_INFO& info) {
+    static SF_VIRTUAL_IO calls = {
+        .get_filelen = [](void* self) { return As(self).bytes_.size; },
+        .seek = [](sf_count_t offset, int from,
+                   void* self) { return As(self).Seek(offset, from); },
+        .read =
+            [](void* out, sf_count_t size, void* self) {
+              return As(self).Read(static_cast<char*>(out), size);
+            },
+        .tell = [](void* self) { return As(self).position_; }};
+    return sf_open_virtual(&calls, SFM_READ, &info, this);
+  }
+
+ private:
+  static constexpr int64_t kBufferBytes = 64 << 10;
+
+  static Window& As(void* self) { return *static_cast<Window*>(self); }
+
+  int64_t Seek(int64_t offset, int from) {
+    if (from != SEEK_SET) offset += from == SEEK_CUR ? position_ : bytes_.size;
+    return offset < 0 ? -1 : position_ = offset;
+  }
+
+  int64_t Read(char* out, int64_t size) {
+    int64_t done = 0;
+    while (done < size && position_ < bytes_.size) {
+      if (position_ < held_.offset || position_ >= held_.offset + held_.size) {
+        const int64_t wanted = std::min(kBufferBytes, bytes_.size - position_);
+        held_ = {position_,
+                 TEMP_FAILURE_RETRY(pread(file_, buffer_.data(), wanted,
+                                          bytes_.offset + position_))};
+        if (held_.size <= 0) break;
+      }
+      const int64_t skip = position_ - held_.offset;
+      const int64_t count = std::min(size - done, held_.size - skip);
+      std::memcpy(out + done, buffer_.data() + skip, count);
+      done += count;
+      position_ += count;
+    }
+    return done;
+  }
+
+  const int file_;
+  const ByteSpan bytes_;
+  int64_t position_ = 0;
+  std::vector<char> buffer_ = std::vector<char>(kBufferBytes);
+  // The part that is in the buffer.
+  ByteSpan held_;
+};
+
+// Returns up to `limit` frames as the mean of the channels in `mask`.
+std::vector<float> ReadMono(SNDFILE* sound, int channels, uint64_t mask,
+                            int64_t limit) {
+  // Grows with what is decoded, since a header may claim anything.
+  constexpr int64_t kBlockSamples = 1 << 20;
+  std::vector<float> mono;
+  std::vector<float> frames;
+  const auto chosen =
+      static_cast<float>(mask == 0 ? channels : std::popcount(mask));
+  while (std::ssize(mono) < limit) {
+    const int64_t done = std::ssize(mono);
+    const int64_t wanted = std::min(kBlockSamples / channels, limit - done);
+    mono.resize(done + wanted);
+    if (channels > 1) frames.resize(wanted * channels);
+    const int64_t count = std::max<int64_t>(
+        0, sf_readf_float(sound, channels > 1 ? frames.data() : &mono[done],
+                          wanted));
+    mono.resize(done + count);
+    for (int channel = 0; channels > 1 && channel < channels; ++channel) {
+      if (mask != 0 && (channel >= kMaxChannels || (mask >> channel & 1) == 0))
+        continue;
+      for (int64_t i = 0; i < count; ++i) {
+        mono[done + i] += frames[i * channels + channel] / chosen;
+      }
+    }
+    if (count < wanted) break;
+  }
+  return mono;
+}
+
+absl::StatusOr<std::vector<float>> Resample(std::vector<float> samples,
+                                            double from, double to) {
+  if (from == to) return samples;
+  // soxr may set up shared tables here.
+  static std::mutex creation;
+  std::unique_lock lock(creation);
+  soxr_error_t error = nullptr;
+  const std::unique_ptr<soxr, void (*)(soxr_t)> resampler(
+      soxr_create(from, to, 1, &error, nullptr, nullptr, nullptr), soxr_delete);
+  lock.unlock();
+  std::vector<float> out(
+      ToSamples(static_cast<double>(samples.size()) / from, to));
+  size_t done = 0;
+  if (error == nullptr) {
+    error = soxr_process(resampler.get(), samples.data(), samples.size(),
+                         nullptr, out.data(), out.size(), &done);
+  }
+  if (error == nullptr) {
+    error = soxr_process(resampler.get(), nullptr, 0, nullptr,
+                         out.data() + done, out.size() - done, nullptr);
+  }
+  if (error != nullptr) return Unusable("cannot be resampled: %s.", error);
+  return out;
+}
+
+absl::StatusOr<std::vector<float>> ReadExcerpt(SNDFILE* sound,
+                                               const SF_INFO& info,
+                                               const Excerpt& excerpt) {
+  if (std::cmp_greater(std::bit_width(excerpt.channels), info.channels)) {
+    return Refuse("channel %d is asked for, but it has %d, counted from 0.",
+                  std::bit_width(excerpt.channels) - 1, info.channels);
+  }
+  const double rate = info.samplerate;
+  const double length = static_cast<double>(info.frames) / rate;
+  const bool declared = excerpt.duration > 0;
+  const double wanted =
+      declared ? excerpt.duration * excerpt.speed : kMaxUndeclaredSeconds;
+  const bool whole = excerpt.extent == Extent::kWhole ||
+                     (excerpt.extent == Extent::kWholeOrSegment &&
+                      std::abs(length - wanted) <= kDurationTolerance);
+  const int64_t first = whole ? 0 : ToSamples(excerpt.offset, rate);
+  // One frame past the tolerance shows that a whole file is too long.
+  const int64_t limit = whole ? ToSamples(wanted + kDurationTolerance, rate) + 1
+                              : ToSamples(wanted, rate);
+  std::vector<float> samples;
+  if (first == 0 || sf_seek(sound, first, SEEK_SET) == first) {
+    samples = ReadMono(sound, info.channels, excerpt.channels,
+                       std::min(limit, info.frames - first));
+  }
+  const double found = static_cast<double>(samples.size()) / rate;
+  const bool too_long = whole && std::ssize(samples) == limit;
+  if (!declared && too_long)
+    return Unusable("lasts %.0f s, which is too long.", length);
+  if (too_long || (declared && found < wanted - kDurationTolerance)) {
+    return Unusable(
+        "has %.2f s of audio%s, but the manifest says %.2f s.",
+        too_long ? length : found,
+        first > 0 ? absl::StrFormat(" from %.2f s", excerpt.offset) : "",
+        wanted);
+  }
+  if (samples.empty()) return Unusable("has no samples.");
+  const int coding = info.format & SF_FORMAT_SUBMASK;
+  if ((coding == SF_FORMAT_FLOAT || coding == SF_FORMAT_DOUBLE) &&
+      !std::ranges::all_of(samples, [](float x) { return std::isfinite(x); })) {
+    return Unusable("has samples that are not finite.");
+  }
+  return samples;
+}
+
+// As in NeMo, a relative path is first tried beside the manifest.
+std::string FindFile(const Utterance& utterance) {
+  const std::filesystem::path beside =
+      std::filesystem::path(utterance.origin->manifest).parent_path() /
+      utterance.audio;
+  return io::IsFile(beside) ? beside.string() : ExpandHome(utterance.audio);
+}
+
+}  // namespace
+
+absl::StatusOr<ByteSpan> AudioReader::FindMember(const Utterance& utterance) {
+  const Origin& origin = *utterance.origin;
+  std::unique_lock lock(mutex_);
+  Tar& tar = tars_[origin.tar];
+  lock.unlock();
+  std::call_once(tar.once, [&] {
+    tar.index = TarIndex::Read(origin.tar, origin.by_stem);
+  });
+  if (!tar.index.ok()) return Unusable("%s", tar.index.status().message());
+  if (const auto bytes = tar.index->Find(utterance.audio)) return *bytes;
+  return Unusable("%s has no member %s.%s", origin.tar, utterance.audio,
+                  tar.index->damaged()
+                      ? " It is cut short, damaged, or not an uncompressed tar."
+                      : "");
+}
+
+absl::StatusOr<std::vector<float>> AudioReader::Decode(
+    const Utterance& utterance) {
+  const std::string& tar = utterance.origin->tar;
+  const std::string path = tar.empty() ? FindFile(utterance) : tar;
+  // Opening a pipe could wait for ever.
+  if (!io::IsFile(path)) return Unusable("there is no file %s.", path);
+  const auto file = io::Descriptor::Open(path, O_RDONLY);
+  if (!file.ok()) return Unusable("%s", file.status().message());
+  ByteSpan bytes;
+  if (tar.empty()) {
+    ABSL_ASSIGN_OR_RETURN(bytes.size, file->Size());
+  } else {
+    ABSL_ASSIGN_OR_RETURN(bytes, FindMember(utterance));
+  }
+
+  const std::string name =
+      tar.empty() ? path : absl::StrCat(utterance.audio, " in ", tar);
+  Window window(file->number(), bytes);
+  SF_INFO info = {};
+  const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> sound(window.Open(info),
+                                                          sf_close);
+  if (sound == nullptr || info.samplerate < kMinRate ||
+      info.samplerate > kMaxRate) {
+    return Unusable("%s: cannot be decoded as WAV, FLAC, MP3, Ogg or Opus.",
+                    name);
+  }
+  absl::StatusOr<std::vector<float>> samples =
+      ReadExcerpt(sound.get(), info, utterance.excerpt);
+  if (samples.ok()) {
+    samples = Resample(*std::move(samples),
+                       info.samplerate * utterance.excerpt.speed, sample_rate_);
+  }
+  if (!samples.ok()) return At(name, samples.status());
+  return samples;
+}
+
+absl::StatusOr<std::vector<float>> AudioReader::Read(
+    const Utterance& utterance) {
+  absl::StatusOr<std::vector<float>> samples = Decode(utterance);
+  if (!samples.ok()) return At(utterance.Where(), samples.status());
+  return samples;
+}
+
+}  // namespace temper::data::speech

@@ -1,0 +1,313 @@
+#include "data/speech/corpus.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "data/files/records.h"
+#include "data/notes.h"
+#include "data/speech/lines.h"
+#include "data/speech/sources.h"
+#include "nlohmann/json.hpp"
+
+namespace temper::data::speech {
+namespace {
+
+// Lines are parsed on threads, this many or this much at a time.
+constexpr size_t kChunkLines = 4096;
+constexpr size_t kChunkBytes = 16 << 20;
+constexpr int64_t kLinesPerTask = 64;
+
+// An utterance, or why it is left out.
+struct Candidate {
+  Utterance utterance;
+  std::string left_out;
+  // Whether that is a fault, and not what the config asks for.
+  bool unusable = false;
+};
+
+struct ParsedLine {
+  absl::Status status;
+  std::optional<int64_t> shard;
+  bool overhangs = false;
+  std::vector<Candidate> candidates;
+};
+
+class Loader {
+ public:
+  Loader(const Config& config, const CorpusOptions& options)
+      : config_(config), options_(options), pool_(options.threads) {}
+
+  absl::StatusOr<std::shared_ptr<const Corpus>> Load() {
+    ABSL_ASSIGN_OR_RETURN(const Source source, FindSources(config_.source));
+    ABSL_RETURN_IF_ERROR(AddSource(source).status());
+    const int64_t kept = corpus_->utterances.size();
+    if (TooManySkipped(corpus_->skipped, corpus_->skipped + kept,
+                       config_.max_skipped_share)) {
+      return Refuse(
+          "%d of %d clips cannot be used, which is more than "
+          "max_skipped_share, "
+          "%g. Fix or filter them, or raise it.\n%s",
+          corpus_->skipped, corpus_->skipped + kept, config_.max_skipped_share,
+          notes_.Text());
+    }
+    corpus_->utterances.Finish();
+    corpus_->summary = Summary();
+    return corpus_;
+  }
+
+ private:
+  // The file that is being read.
+  struct Reading {
+    const Source& source;
+    const ManifestFile& file;
+    LineOptions options;
+    // By shard number: where it is, and its place in the stream.
+    std::map<int64_t, std::pair<const Origin*, size_t>> shards;
+    std::vector<Record> chunk;
+    size_t chunk_bytes = 0;
+  };
+
+  // Appends streams whose shares sum to 1, and returns their size.
+  absl::StatusOr<int64_t> AddSource(const Source& source) {
+    for (const std::string& tag : source.unused_tags) {
+      notes_.Add("tags of input_cfg that nothing reads", tag);
+    }
+    if (source.members.empty()) return AddStream(source);
+    std::vector<Stream>& streams = corpus_->streams;
+    const size_t first = streams.size();
+    int64_t size = 0;
+    double total_weight = 0;
+    for (const Source& member : source.members) {
+      if (member.weight == 0) continue;
+      const size_t begin = streams.size();
+      ABSL_ASSIGN_OR_RETURN(const int64_t its_size, AddSource(member));
+      const double weight = member.weight.value_or(its_size);
+      for (size_t i = begin; i < streams.size(); ++i)
+        streams[i].share *= weight;
+      size += its_size;
+      total_weight += weight;
+      corpus_->weighted |= member.weight && source.members.size() > 1;
+    }
+    for (size_t i = first; i < streams.size(); ++i)
+      streams[i].share /= total_weight;
+    return size;
+  }
+
+  absl::StatusOr<int64_t> AddStream(const Source& source) {
+    Stream& stream =
+        corpus_->streams.emplace_back(Stream{.shuffle = source.shuffle});
+    for (const ManifestFile& file : source.files) {
+      ABSL_RETURN_IF_ERROR(AddFile(source, file, stream));
+    }
+    std::erase_if(stream.shards,
+                  [](const auto& shard) { return shard.empty(); });
+    if (stream.size > 0) return stream.size;
+    return Refuse("%s: has no clip that can be used.\n%s",
+                  source.files.front().path, notes_.Text());
+  }
+
+  absl::Status AddFile(const Source& source, const ManifestFile& file,
+                       Stream& stream) {
+    Reading reading{source,
+                    file,
+                    {.text_field = source.text_field,
+                     .lang_field = source.lang_field,
+                     .channel_selector = config_.channel_selector,
+                     .tarred = !file.tars.empty(),
+                     .shar = file.shar}};
+    UtteranceStore& store = corpus_->utterances;
+    for (const auto& [number, tar] : file.tars) {
+      reading.shards[number] = {store.AddOrigin({file.path, tar, file.shar}),
+                                stream.shards.size()};
+      stream.shards.emplace_back();
+    }
+    if (file.tars.empty()) {
+      reading.shards[0] = {store.AddOrigin({file.path}), 0};
+      stream.shards.resize(1);
+    }
+    const auto add = [&](Record record) {
+      reading.chunk_bytes += record.json.size();
+      reading.chunk.push_back(std::move(record));
+      const bool full = reading.chunk.size() == kChunkLines ||
+                        reading.chunk_bytes >= kChunkBytes;
+      return full ? AddChunk(reading, stream) : absl::OkStatus();
+    };
+    const absl::Status read = ReadJsonRecords(file.path, {.add = add});
+    // An earlier line's fault comes first.
+    ABSL_RETURN_IF_ERROR(AddChunk(reading, stream));
+    ABSL_RETURN_IF_ERROR(read);
+    for (const auto& [number, shard] : reading.shards) {
+      if (file.tars.empty() || !stream.shards[shard.second].empty()) continue;
+      notes_.Add("tars that no usable line refers to", shard.first->tar);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddChunk(Reading& reading, Stream& stream) {
+    const std::vector<Record> chunk = std::exchange(reading.chunk, {});
+    reading.chunk_bytes = 0;
+    const int64_t count = std::ssize(chunk);
+    std::vector<ParsedLine> lines(count);
+    pool_.Run((count + kLinesPerTask - 1) / kLinesPerTask,
+              [&](int64_t task, int) {
+                const int64_t end = std::min(count, (task + 1) * kLinesPerTask);
+                for (int64_t i = task * kLinesPerTask; i < end; ++i) {
+                  lines[i].status = Parse(reading, chunk[i], lines[i]);
+                }
+              });
+    for (int64_t i = 0; i < count; ++i) {
+      ABSL_RETURN_IF_ERROR(lines[i].status);
+      ABSL_RETURN_IF_ERROR(AddLine(reading, chunk[i].line, lines[i], stream));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Parse(const Reading& reading, const Record& record,
+                     ParsedLine& parsed) const {
+    const std::string& path = reading.file.path;
+    const auto at = [&](const absl::Status& status) {
+      return At(absl::StrCat(path, ":", record.line), status);
+    };
+    ABSL_ASSIGN_OR_RETURN(const io::Json json,
+                          io::ParseJson(record.json, path, record.line));
+    absl::StatusOr<Line> line = ReadLine(json, reading.options);
+    if (!line.ok()) return at(line.status());
+    if (line->marked_to_skip) {
+      parsed.candidates.push_back({.left_out = "lines left out by _skipme"});
+      return absl::OkStatus();
+    }
+    parsed.shard = line->shard;
+    parsed.overhangs = line->overhangs;
+    Utterance& utterance = line->utterance;
+    if (!reading.source.language.empty())
+      utterance.language = reading.source.language;
+    if (config_.perturb_speed) {
+      for (const double speed : {0.9, 1.1}) {
+        Utterance copy = utterance;
+        absl::StrAppend(&copy.id, "_sp", speed);
+        copy.excerpt.speed *= speed;
+        copy.excerpt.duration /= speed;
+        parsed.candidates.push_back({std::move(copy)});
+      }
+    }
+    parsed.candidates.push_back({std::move(utterance)});
+    for (Candidate& candidate : parsed.candidates) {
+      if (const absl::Status status = Judge(candidate); !status.ok())
+        return at(status);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Judge(Candidate& candidate) const {
+    const SamplingConfig& sampling = config_.sampling;
+    const bool fixed_sizes = !sampling.bucket_batch_size.empty();
+    const double duration = candidate.utterance.excerpt.duration;
+    std::string& why = candidate.left_out;
+    if (duration < sampling.min_duration.value_or(0)) {
+      why = "clips left out by min_duration";
+    } else if (duration > sampling.max_duration.value_or(duration)) {
+      why = "clips left out by max_duration";
+    } else if (fixed_sizes && duration > sampling.bucket_duration_bins.back()) {
+      why = "clips left out as above the last of bucket_duration_bins";
+    }
+    if (!why.empty()) return absl::OkStatus();
+    if (duration == 0) {
+      why = "clips skipped for a duration of 0";
+    } else if (!fixed_sizes &&
+               duration > sampling.batch_duration.value_or(duration)) {
+      why = "clips skipped as longer than batch_duration";
+    } else if (options_.screen) {
+      ABSL_ASSIGN_OR_RETURN(why, options_.screen(candidate.utterance));
+    }
+    candidate.unusable = !why.empty();
+    return absl::OkStatus();
+  }
+
+  absl::Status AddLine(const Reading& reading, int64_t number, ParsedLine& line,
+                       Stream& stream) {
+    const auto where = [&] {
+      return absl::StrCat(reading.file.path, ":", number);
+    };
+    if (line.overhangs) {
+      notes_.Add("cuts kept although a supervision reaches outside them",
+                 where());
+    }
+    UtteranceStore& store = corpus_->utterances;
+    for (auto& [utterance, left_out, unusable] : line.candidates) {
+      if (!left_out.empty()) {
+        notes_.Add(left_out, where());
+        corpus_->skipped += unusable ? 1 : 0;
+        continue;
+      }
+      // NeMo's sharded manifests keep `shard_id`, and may have been renumbered.
+      const bool one_tar_each = reading.source.files.size() > 1;
+      auto shard = reading.shards.begin();
+      if (line.shard && !one_tar_each) {
+        shard = reading.shards.find(*line.shard);
+        if (shard == reading.shards.end()) {
+          return Refuse(
+              "%s: shard_id is %d, but tarred_audio_filepaths has no such "
+              "shard.",
+              where(), *line.shard);
+        }
+      } else if (reading.shards.size() > 1) {
+        return Refuse(
+            "%s: 'shard_id' is missing, and must say which tar holds %s.",
+            where(), utterance.audio);
+      }
+      if (store.size() == std::numeric_limits<uint32_t>::max()) {
+        return Refuse("%s: a data set may have %d clips at most.", where(),
+                      store.size());
+      }
+      utterance.origin = shard->second.first;
+      utterance.line = number;
+      stream.shards[shard->second.second].push_back(store.size());
+      ++stream.size;
+      ABSL_RETURN_IF_ERROR(store.Add(utterance));
+    }
+    return absl::OkStatus();
+  }
+
+  std::string Summary() const {
+    const UtteranceStore& store = corpus_->utterances;
+    double total = 0;
+    double shortest = store.duration(0);
+    double longest = 0;
+    for (int64_t i = 0; i < store.size(); ++i) {
+      total += store.duration(i);
+      shortest = std::min(shortest, store.duration(i));
+      longest = std::max(longest, store.duration(i));
+    }
+    const bool hours = total >= 3600;
+    return absl::StrFormat("%s clips of %.2f to %.2f s, %.1f %s in all\n%s",
+                           WithCommas(store.size()), shortest, longest,
+                           total / (hours ? 3600 : 60),
+                           hours ? "hours" : "minutes", notes_.Text());
+  }
+
+  const Config& config_;
+  const CorpusOptions& options_;
+  ThreadPool pool_;
+  const std::shared_ptr<Corpus> corpus_ = std::make_shared<Corpus>();
+  Notes notes_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Corpus>> LoadCorpus(
+    const Config& config, const CorpusOptions& options) {
+  return Loader(config, options).Load();
+}
+
+bool TooManySkipped(int64_t skipped, int64_t total, double max_share) {
+  const double allowed = max_share * static_cast<double>(total);
+  return static_cast<double>(skipped) >
+         (max_share > 0 ? std::max(allowed, 1.0) : 0);
+}
+
+}  // namespace temper::data::speech
