@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "base/status.h"
@@ -27,6 +28,8 @@ struct Architecture {
   ModuleTree tree;
   // Those that only training has, which are exported on their own.
   std::vector<Module> extra_modules;
+  // The parameters that never train.
+  std::vector<std::string> fixed;
   Variant variant;
   int64_t vocab_size = 0;
   int64_t hidden_size = 0;

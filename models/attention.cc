@@ -7,9 +7,9 @@ namespace temper::models {
 namespace {
 
 kernels::AttentionLayout Layout(
-    const std::vector<kernels::AttentionSpan>& spans,
-    const AttentionSite& site) {
-  return {.spans = spans, .head_dim = site.head_dim, .window = site.window};
+    const std::vector<kernels::AttentionSpan>& spans, const AttentionSite& site,
+    bool causal = true) {
+  return {spans, site.head_dim, causal, site.window};
 }
 
 }  // namespace
@@ -26,7 +26,8 @@ at::Tensor DocumentAttention::Forward(const Pass& pass,
                                       const AttentionSite& site,
                                       const kernels::Qkv& qkv, Tape* tape) {
   kernels::Kernels& k = *pass.kernels;
-  const auto [output, log_sum] = k.Attention(qkv, Layout(spans_, site));
+  const auto [output, log_sum] =
+      k.Attention(qkv, Layout(spans_, site, causal_));
   if (tape != nullptr) {
     tape->Save(&site, {k.Stash(qkv.query), k.Stash(qkv.key), k.Stash(qkv.value),
                        k.Stash(output), log_sum});
@@ -42,7 +43,7 @@ kernels::Qkv DocumentAttention::Backward(const Pass& pass,
   const std::vector<at::Tensor> saved = tape.Take(&site);
   return k.AttentionBackward(
       d_output, {k.Unstash(saved[0]), k.Unstash(saved[1]), k.Unstash(saved[2])},
-      {k.Unstash(saved[3]), saved[4]}, Layout(spans_, site));
+      {k.Unstash(saved[3]), saved[4]}, Layout(spans_, site, causal_));
 }
 
 CachedAttention::CachedAttention(const std::vector<int64_t>& capacities)

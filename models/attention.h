@@ -36,6 +36,9 @@ class DocumentAttention final : public Attention {
  public:
   // The documents' lengths, in order.
   explicit DocumentAttention(const std::vector<int64_t>& lengths);
+  // Or each span's queries attend to its keys.
+  DocumentAttention(std::vector<kernels::AttentionSpan> spans, bool causal)
+      : spans_(std::move(spans)), causal_(causal) {}
 
   at::Tensor Forward(const Pass& pass, const AttentionSite& site,
                      const kernels::Qkv& qkv, Tape* tape) override;
@@ -44,6 +47,7 @@ class DocumentAttention final : public Attention {
 
  private:
   std::vector<kernels::AttentionSpan> spans_;
+  bool causal_ = true;
 };
 
 // Sequences that grow attend to all that they have been fed. Forward only.

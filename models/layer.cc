@@ -21,6 +21,7 @@ class PlainLayer : public Layer {
   Parameter* const bias_;
 };
 
+// Also a convolution, whose input rows the caller has unfolded.
 class Linear final : public PlainLayer {
  public:
   using PlainLayer::PlainLayer;
@@ -28,19 +29,26 @@ class Linear final : public PlainLayer {
   at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* /*tape*/,
                      const at::Tensor& addend) override {
     return pass.Product(
-        {{x, weight_->matrix().Transposed()}},
+        {{x, Weight().Transposed()}},
         {.bias = bias_ ? bias_->value : at::Tensor(), .addend = addend});
   }
 
   void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
                 Tape& /*tape*/, at::Tensor& d_x) override {
     if (weight_->trainable) {
-      pass.AddProduct({{d_y.t(), {x}}}, weight_->gradient);
+      at::Tensor gradient = weight_->gradient.flatten(1);
+      pass.AddProduct({{d_y.t(), {x}}}, gradient);
     }
     if (bias_ != nullptr && bias_->trainable) {
       pass.kernels->AddRows(d_y, bias_->gradient);
     }
-    pass.AddProduct({{d_y, weight_->matrix()}}, d_x);
+    pass.AddProduct({{d_y, Weight()}}, d_x);
+  }
+
+ private:
+  kernels::Matrix Weight() const {
+    if (weight_->value.dim() < 3) return weight_->matrix();
+    return {weight_->value.flatten(1)};
   }
 };
 
@@ -57,6 +65,24 @@ class RmsNorm final : public PlainLayer {
                 Tape& /*tape*/, at::Tensor& d_x) override {
     d_x = pass.kernels->RmsNormBackward(d_y, x, weight_->value, module_.epsilon,
                                         d_x, weight_->gradient);
+  }
+};
+
+class LayerNorm final : public PlainLayer {
+ public:
+  using PlainLayer::PlainLayer;
+
+  at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* /*tape*/,
+                     const at::Tensor& /*addend*/) override {
+    return pass.kernels->LayerNorm(x, weight_->value, bias_->value,
+                                   module_.epsilon);
+  }
+
+  void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
+                Tape& /*tape*/, at::Tensor& d_x) override {
+    d_x = pass.kernels->LayerNormBackward(d_y, x, weight_->value,
+                                          module_.epsilon, d_x,
+                                          weight_->gradient, bias_->gradient);
   }
 };
 
@@ -81,10 +107,12 @@ class Embedding final : public PlainLayer {
 
 std::unique_ptr<Layer> MakePlainLayer(const Module& module, Parameter* weight,
                                       Parameter* bias) {
-  if (module.kind == ModuleKind::kLinear) {
+  if (module.kind == ModuleKind::kLinear || module.class_name == "Conv1d") {
     return std::make_unique<Linear>(module, weight, bias);
   }
   if (module.kind == ModuleKind::kNorm) {
+    if (bias != nullptr)
+      return std::make_unique<LayerNorm>(module, weight, bias);
     return std::make_unique<RmsNorm>(module, weight, bias);
   }
   CHECK(module.kind == ModuleKind::kEmbedding) << module.path;

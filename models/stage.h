@@ -46,6 +46,14 @@ class Stage {
   // Leaves out inputs and output. A stashed element takes `stash_bytes`.
   virtual Footprint footprint(int64_t stash_bytes) const = 0;
 
+  // A speech model's encoder has a row for each position of the audio, and not
+  // for each token. These say whether output() has such rows, and what the
+  // stage takes for each of them on top of footprint().
+  virtual bool over_audio() const { return false; }
+  virtual Footprint audio_footprint(int64_t /*stash_bytes*/) const {
+    return {};
+  }
+
  protected:
   Stage(std::vector<std::string> inputs, std::string output, int64_t width)
       : inputs_(std::move(inputs)), output_(std::move(output)), width_(width) {}

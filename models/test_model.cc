@@ -76,7 +76,7 @@ void Materialize(ParameterTable& table) {
 }
 
 std::vector<float> LogProbs(Model& model, Pass pass, const Documents& documents,
-                            bool backward) {
+                            bool backward, NamedTensors inputs) {
   std::vector<int64_t> lengths;
   std::vector<int32_t> positions;
   for (const auto& document : documents) {
@@ -87,7 +87,7 @@ std::vector<float> LogProbs(Model& model, Pass pass, const Documents& documents,
   pass.attention = &attention;
   pass.positions = ToTensor(positions);
 
-  NamedTensors values;
+  NamedTensors values = std::move(inputs);
   for (int ahead = 0; ahead < std::ssize(model.outputs); ++ahead) {
     values[TokensName(ahead)] = ToTensor(Shifted(documents, ahead));
   }

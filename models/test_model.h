@@ -28,9 +28,9 @@ void Materialize(ParameterTable& table);
 // Packs `documents`, and returns the log-probability of each token but the
 // documents' first; then the same for each depth of multi-token prediction.
 // With `backward`, adds the gradients of MeanLoss of that. `pass` needs neither
-// attention nor positions.
+// attention nor positions. `inputs` are what the model reads beside tokens.
 std::vector<float> LogProbs(Model& model, Pass pass, const Documents& documents,
-                            bool backward = false);
+                            bool backward = false, NamedTensors inputs = {});
 
 double MeanLoss(const std::vector<float>& log_probs);
 
