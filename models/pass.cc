@@ -45,8 +45,24 @@ void Pass::AddProduct(absl::Span<const kernels::Term> terms,
                       at::Tensor& sum) const {
   if (sum.defined()) {
     kernels->Product(terms, sum, {.accumulate = true});
-  } else {
+    return;
+  }
+  // In one chain over a whole vocabulary, the many small terms would be rounded
+  // away against the target's large one. So a long sum is made of short chains.
+  constexpr int64_t kLongestChain = 8192;
+  constexpr int64_t kShortChain = 1024;
+  const auto& [left, right] = terms.front();
+  const int64_t depth = left.size(1);
+  if (depth <= kLongestChain || right.four_bit || right.transposed) {
     sum = Product(terms);
+    return;
+  }
+  if (terms.size() > 1) sum = Product(terms.subspan(1));
+  for (int64_t begin = 0; begin < depth; begin += kShortChain) {
+    const int64_t end = begin + kShortChain;
+    sum = Product(
+        {{left.slice(1, begin, end), {right.data.slice(0, begin, end)}}},
+        {.addend = sum});
   }
 }
 

@@ -94,6 +94,8 @@ Value Value::Double(double value) {
   return Plain(text);
 }
 
+Value Value::List() { return List(std::vector<Value>()); }
+
 Value Value::List(std::vector<Value> items) {
   Value value;
   value.kind_ = Kind::kList;

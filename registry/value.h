@@ -39,7 +39,8 @@ class Value {
   static Value Int(int64_t value);
   // Reads back as exactly `value`, and as a float in any YAML reader.
   static Value Double(double value);
-  static Value List(std::vector<Value> items = {});
+  static Value List();
+  static Value List(std::vector<Value> items);
   static Value Mapping();
   // Requires distinct keys.
   static Value Mapping(std::vector<Entry> entries);

@@ -6,8 +6,10 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "io/text_file.h"
 #include "registry/value.h"
@@ -259,6 +261,24 @@ std::string Prepared(std::string_view text) {
   return out;
 }
 
+// Names what is hard to see on the line, from 0, where parsing stopped, or on
+// the one before, since the parser often notices a line late.
+std::string_view Hint(std::string_view text, int line) {
+  int index = 0;
+  for (const std::string_view near : absl::StrSplit(text, '\n')) {
+    if (index > line) break;
+    if (index++ < line - 1) continue;
+    if (near.starts_with("```")) return " Remove the Markdown fence.";
+    if (near.find('\t') < near.find_first_not_of(" \t")) {
+      return " Indent with spaces, not tabs.";
+    }
+    if (absl::StrContains(near, "\u00a0")) {
+      return " Replace each no-break space (U+00A0) with a plain one.";
+    }
+  }
+  return "";
+}
+
 absl::StatusOr<Value> Parse(std::string_view text, const Source& source) {
   if (std::ssize(text) > kMaxYamlBytes) {
     return Refuse("%s: more than %s of YAML.", source.name,
@@ -272,11 +292,12 @@ absl::StatusOr<Value> Parse(std::string_view text, const Source& source) {
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    return Refuse("%s: bad YAML: %s.",
+    return Refuse("%s: bad YAML: %s.%s",
                   source.Origin(std::max(error.mark.line, 0)),
                   error.msg == YAML::ErrorMsg::EOF_IN_SCALAR
                       ? "a quote above is never closed"
-                      : error.msg);
+                      : error.msg,
+                  Hint(text, error.mark.line));
   }
   return builder.TakeRoot();
 }

@@ -1,6 +1,8 @@
 // The commands as a user meets them: refusals, help, generation, quick start.
 
+#include <cstdlib>
 #include <filesystem>
+#include <set>
 
 #include "base/testing.h"
 #include "gmock/gmock.h"
@@ -133,6 +135,7 @@ TEST(GenerateTest, SamplingFollowsTheSeedAndTopKOfOneIsGreedy) {
 
 TEST(QuickStartTest, WithNoNetworkATinyModelLearnsTheExample) {
   const Workbench bench;
+  setenv("HF_HUB_CACHE", bench.Path("empty-cache").c_str(), 1);
   const Outcome outcome = bench.RunBare({});
   ASSERT_TRUE(Exited(outcome, 0, {"no network"}));
   EXPECT_THAT(outcome.out,

@@ -254,10 +254,8 @@ TEST(PlanTest, NeedsOnlyConfigJsonAndTrainRefusesWhatCannotFit) {
 
   bench.Write("70b/tokenizer.json",
               bench.Read(Fixture("llama") + "/tokenizer.json"));
-  EXPECT_TRUE(
-      Exited(bench.Run("train", {"model=70b", "init_config=random",
-                                 "mtp_num_layers=16", "nproc_per_node=1"}),
-             2, {"The run needs", "such machines"}));
+  EXPECT_TRUE(Exited(bench.Run("train", {"model=70b", "init_config=random"}), 2,
+                     {"The run needs", "peft_config=lora"}));
 }
 
 }  // namespace
