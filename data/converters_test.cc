@@ -153,6 +153,17 @@ TEST(ConvertersTest, EverySpellingGivesTheSameToolCall) {
   }
 }
 
+TEST(ConvertersTest, DropsNullKeysOnlyWhereATableFilledThemIn) {
+  const auto row = [](const char* properties) {
+    return absl::StrCat(R"({"tools":[)", properties, R"(],"messages":[{"role":
+        "assistant","tool_calls":[{"name":"f","arguments":{"x":null}}]}]})");
+  };
+  EXPECT_EQ(Must(Show(row(R"({"x":{"default":null}})"))),
+            R"([{"x":{"default":null}}] assistant*:f{"x":null})");
+  EXPECT_THAT(Must(Show(row(R"({"x":null,"y":{}})"))),
+              testing::StartsWith(R"([{"y":{}}] assistant*:f{} <rows whose)"));
+}
+
 TEST(ConvertersTest, RefusesWhatItWouldMisread) {
   const struct {
     const char* row;

@@ -43,6 +43,32 @@ bool LooksLikeMessages(std::string_view cell) {
   return key == "role" || key == "content" || key == "from";
 }
 
+// In a tool's schema only a default or a constant can be null. Any other null
+// is a key of another row, filled in by a table that was then saved as JSON.
+bool HasBorrowedKey(const io::Json& schema) {
+  if (!schema.is_structured()) return false;
+  for (auto item = schema.begin(); item != schema.end(); ++item) {
+    if (schema.is_object()) {
+      if (item.key() == "default" || item.key() == "const") continue;
+      if (item->is_null()) return true;
+    }
+    if (HasBorrowedKey(*item)) return true;
+  }
+  return false;
+}
+
+void DropNullKeys(io::Json& value) {
+  if (value.is_array())
+    std::ranges::for_each(value.get_ref<io::Json::array_t&>(), DropNullKeys);
+  if (!value.is_object()) return;
+  io::Json::object_t kept;
+  for (auto& [key, item] : value.get_ref<io::Json::object_t&>()) {
+    if (item.is_null()) continue;
+    DropNullKeys(kept.emplace_back(key, std::move(item)).second);
+  }
+  value = std::move(kept);
+}
+
 }  // namespace
 
 bool SameColumn(std::string_view a, std::string_view b) {
@@ -102,6 +128,10 @@ Row::Row(io::Json object, const ColumnNames& names, bool cells)
     const std::string_view ours = names.Ours(theirs);
     columns_.push_back(
         {theirs, ours.empty() ? theirs : std::string(ours), std::move(value)});
+  }
+  if (const io::Json* tools = Find("tools"); tools && HasBorrowedKey(*tools)) {
+    for (Column& column : columns_) DropNullKeys(column.value);
+    Note("rows whose tools have null keys, read without any null key");
   }
   // A renamed column hides one that has our name in the file.
   if (names.renames().empty()) return;

@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "io/json.h"
 #include "io/text_file.h"
@@ -32,10 +33,16 @@ bool IsBlank(std::string_view text) {
   return absl::StripAsciiWhitespace(text).empty();
 }
 
+struct Dialect {
+  char separator = kNoSeparator;
+  // Whether a space after the separator belongs to it, as in "a, b".
+  bool spaced = false;
+};
+
 // Cuts one row into cells. A quoted cell may go on over several lines.
 class RowSplitter {
  public:
-  explicit RowSplitter(char separator) : separator_(separator) {}
+  explicit RowSplitter(Dialect dialect) : dialect_(dialect) {}
 
   // Returns false if a closing quote is followed by more text.
   bool AddLine(std::string_view line) {
@@ -45,6 +52,7 @@ class RowSplitter {
       if (!TakeCell(line)) return false;
       if (line.empty()) return true;
       line.remove_prefix(1);
+      if (dialect_.spaced) absl::ConsumePrefix(&line, " ");
     }
   }
 
@@ -65,9 +73,9 @@ class RowSplitter {
         return true;
       }
       // Many TSV files know no quoting: "Hello," she said.
-      if (separator_ != '\t') return false;
+      if (dialect_.separator != '\t') return false;
     }
-    cells_.back() = line.substr(0, line.find(separator_));
+    cells_.back() = line.substr(0, line.find(dialect_.separator));
     line.remove_prefix(cells_.back().size());
     return true;
   }
@@ -82,10 +90,10 @@ class RowSplitter {
     in_quotes_ = close == std::string_view::npos;
     line.remove_prefix(in_quotes_ ? line.size() : close + 1);
     while (line.starts_with(' ')) line.remove_prefix(1);
-    return line.empty() || line.front() == separator_;
+    return line.empty() || line.front() == dialect_.separator;
   }
 
-  char separator_;
+  Dialect dialect_;
   Cells cells_;
   bool in_quotes_ = false;
   int64_t bytes_ = 0;
@@ -93,31 +101,53 @@ class RowSplitter {
 
 struct Header {
   size_t index = 0;
-  char separator = kNoSeparator;
+  Dialect dialect;
   Cells names;
+  // How many of the names are of columns that the sink knows.
+  int64_t known = 0;
 };
 
-// The header is the first line that names a known column, or else the first.
+std::optional<Header> AsHeader(std::string_view line, char separator,
+                               const RecordSink& sink) {
+  RowSplitter row({.separator = separator});
+  if (IsBlank(line) || !row.AddLine(line) || row.in_quotes()) {
+    return std::nullopt;
+  }
+  Header header{.names = std::move(row.cells())};
+  if (header.names.size() > 1) {
+    header.dialect = {
+        .separator = separator,
+        .spaced = line.substr(line.find(separator) + 1).starts_with(' ')};
+  }
+  for (std::string& name : header.names) absl::StripAsciiWhitespace(&name);
+  header.known = std::ranges::count_if(header.names, sink.is_known_column);
+  return header;
+}
+
+bool IsBetter(const Header& next, const Header& best) {
+  const size_t width = next.names.size();
+  if (next.index == best.index) {
+    return std::pair(next.known, width) >
+           std::pair(best.known, best.names.size());
+  }
+  // Under a full line of other names, one cell such as "text" is data.
+  const bool under_header = width > 1 && width == best.names.size() &&
+                            std::ranges::none_of(best.names, IsBlank);
+  return next.known > (under_header ? 1 : 0);
+}
+
+// The header is the first line that names known columns, or else the first.
 std::optional<Header> FindHeader(const std::vector<std::string>& lines,
                                  char usual_separator, const RecordSink& sink) {
   std::optional<Header> best;
-  int64_t most_known = -1;
   for (size_t index = 0; index < lines.size(); ++index) {
-    if (IsBlank(lines[index])) continue;
     for (const char separator : {usual_separator, ',', ';', '\t', '|'}) {
-      RowSplitter row(separator);
-      if (!row.AddLine(lines[index]) || row.in_quotes()) continue;
-      Cells& names = row.cells();
-      for (std::string& name : names) absl::StripAsciiWhitespace(&name);
-      const int64_t known = std::ranges::count_if(names, sink.is_known_column);
-      const bool wider = best.has_value() && best->index == index &&
-                         names.size() > best->names.size();
-      if (known > most_known || (known == most_known && wider)) {
-        most_known = known;
-        best = {index, names.size() > 1 ? separator : kNoSeparator, names};
-      }
+      std::optional<Header> next = AsHeader(lines[index], separator, sink);
+      if (!next.has_value()) continue;
+      next->index = index;
+      if (!best.has_value() || IsBetter(*next, *best)) best = std::move(next);
     }
-    if (most_known > 0) break;
+    if (best.has_value() && best->known > 0) break;
   }
   return best;
 }
@@ -128,11 +158,13 @@ class Table {
       : path_(std::move(path)),
         header_(std::move(header)),
         sink_(sink),
-        row_(header_.separator) {}
+        row_(header_.dialect) {}
 
   absl::Status AddLine(std::string_view line) {
     if (!row_.in_quotes()) first_line_ = line_ + 1;
     const auto index = static_cast<size_t>(line_++);
+    // Files that were joined end to end each keep their byte order mark.
+    if (!row_.in_quotes()) absl::ConsumePrefix(&line, "\ufeff");
     if (index == header_.index) return CheckNames();
     if (index < header_.index) {
       if (line.find_first_not_of(" ,;\t|") != std::string_view::npos) {
@@ -152,7 +184,7 @@ class Table {
                                   ". Is a quote never closed?"));
     }
     if (row_.in_quotes()) return absl::OkStatus();
-    return AddRow(std::exchange(row_, RowSplitter(header_.separator)).cells());
+    return AddRow(std::exchange(row_, RowSplitter(header_.dialect)).cells());
   }
 
   absl::Status Finish() const {

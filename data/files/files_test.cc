@@ -91,6 +91,9 @@ TEST(RecordsTest, ReadsTheSameRowsHoweverTheyWereSaved) {
        "\xef\xbb\xbf"
        "q;a\r\n1;2\r\n;\r\n"},
       {"quoted and spaced", "r.csv", "\"q\", \"a\"\n\"1\", \"2\"\n"},
+      {"spaced", "r.csv", "q, a\n1, 2\n"},
+      {"joined files", "r.csv", "\ufeffq,a\n\ufeffq,a\n1,2\n"},
+      {"joined files", "r.jsonl", "\ufeff\n\ufeff{\"q\":\"1\",\"a\":\"2\"}"},
       {"Excel's hint", "r.csv", "sep=;\nq;a\n1;2\n"},
       {"UTF-16", "r.tsv",
        "\xff\xfe"
@@ -123,6 +126,10 @@ TEST(RecordsTest, NamesTheLineAndTheCause) {
       {"r.json", "[{},\n{}", "r.json:2", "never closed"},
       {"r.json", "[{}\n{}]", "r.json:2", "',' or ']'"},
       {"r.json", "[{}]\n[{}]", "r.json:2", "nothing after"},
+      {"r.json", "[{},\n]", "r.json:2", "comma after the last row"},
+      {"r.jsonl", "{},\n{}", "r.jsonl:1", "commas between rows"},
+      {"r.jsonl", "// x\n{}", "r.jsonl:1", "no comments"},
+      {"r.jsonl", "```json\n{}", "r.jsonl:1", "Markdown fence"},
       {"r.dat", "q,a\n1,2\n", "r.dat:1", "name the file for its format"},
       {"r.csv", "q,a\n\"1\n2\",3\n4,5,6\n", "r.csv:4", "3 cells"},
       {"r.csv", "q,a\n1\n", "r.csv:2", "1 cells"},
@@ -191,6 +198,11 @@ TEST(RecordsTest, CountsTheLinesOfATableThatAreNoRows) {
   EXPECT_THAT(read.lines, ElementsAre(4, 6));
   EXPECT_THAT(read.skipped, ElementsAre(Pair("title lines skipped", 1),
                                         Pair("repeated headers skipped", 5)));
+}
+
+TEST(RecordsTest, DoesNotTakeARowForTheHeader) {
+  EXPECT_EQ(Must(Read("r.csv", "x,y\n1,a\n2, b\n")).rows.dump(),
+            R"([{"x":"1","y":"a"},{"x":"2","y":" b"}])");
 }
 
 TEST(RecordsTest, KeepsCommasAndQuotesThatSeparateNothing) {

@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "data/files/records.h"
 #include "io/json.h"
@@ -25,6 +26,8 @@ class JsonSplitter {
       : reader_(reader), sink_(sink) {}
 
   absl::Status AddLine(std::string_view line) {
+    // Files that were joined end to end each keep their byte order mark.
+    if (depth_ == 0) absl::ConsumePrefix(&line, "\ufeff");
     // In JSON Lines, a row that lacks its end must not swallow the next.
     if (depth_ > 0 && expect_ == Expect::kRowOrEnd && line.starts_with('{')) {
       ABSL_RETURN_IF_ERROR(EndRow());
@@ -79,25 +82,36 @@ class JsonSplitter {
                (expect_ == kRowOrClose || expect_ == kCommaOrClose)) {
       expect_ = kEnd;
     } else if (!absl::ascii_isspace(c)) {
-      return Refuse("%s: bad JSON at %s: expected %s", reader_.Where(),
-                    io::DumpJson(line.substr(0, 24)), Expectation());
+      return Refuse("%s: bad JSON at %s: %s", reader_.Where(),
+                    io::DumpJson(line.substr(0, 24)), Cause(line));
     }
     line.remove_prefix(1);
     return absl::OkStatus();
   }
 
-  const char* Expectation() const {
+  const char* Cause(std::string_view rest) const {
+    if (rest.starts_with("//") || rest.starts_with('#')) {
+      return "JSON has no comments.";
+    }
+    if (rest.starts_with("```")) return "remove the Markdown fence.";
+    if (rest.starts_with(']') && expect_ == Expect::kRow) {
+      return "remove the comma after the last row.";
+    }
+    if (rest.starts_with(',') && expect_ == Expect::kRowOrEnd) {
+      return "remove the commas between rows, or put all rows in [ ].";
+    }
     switch (expect_) {
       case Expect::kAnything:
-        return "a row in { }, or a list of rows in [ ]. If this is not JSON, "
-               "name the file for its format: .csv, .tsv, .txt, .parquet or "
-               ".arrow.";
+        return "expected a row in { }, or a list of rows in [ ]. If this is "
+               "not "
+               "JSON, name the file for its format: .csv, .tsv, .txt, .parquet "
+               "or .arrow.";
       case Expect::kCommaOrClose:
-        return "',' or ']' after a row.";
+        return "expected ',' or ']' after a row.";
       case Expect::kEnd:
-        return "nothing after the list of rows.";
+        return "expected nothing after the list of rows.";
       default:
-        return "a row, which is an object in { }.";
+        return "expected a row, which is an object in { }.";
     }
   }
 
