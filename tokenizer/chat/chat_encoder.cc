@@ -17,7 +17,9 @@
 namespace temper::tokenizer {
 namespace {
 
-constexpr size_t kMaxMessages = 10'000;
+constexpr size_t kMaxMessages = 2000;
+// Of the messages in all the rows that one conversation becomes.
+constexpr size_t kMaxSplitBytes = 64 << 20;
 
 // A template, with what it takes to mark its targets.
 struct Style {
@@ -107,6 +109,22 @@ std::vector<size_t> Supervised(const Conversation& conversation,
   return indices;
 }
 
+// Encodes a text with what the tokenizer puts before it, but not after it.
+absl::StatusOr<EncodedRow> EncodeUnclosed(const Tokenizer& tokenizer,
+                                          std::string_view text) {
+  ABSL_ASSIGN_OR_RETURN(
+      Encoding encoding,
+      tokenizer.Encode(text, {.post_process = true, .ranges = true}));
+  // In an empty text, BOS is at the end too.
+  std::vector<int32_t>& ids = encoding.ids;
+  while (!ids.empty() && encoding.ranges[ids.size() - 1].begin == text.size() &&
+         (ids.size() > 1 || ids[0] != tokenizer.bos_id())) {
+    ids.pop_back();
+  }
+  return EncodedRow{.ids = std::move(ids),
+                    .dropped_bytes = encoding.dropped_bytes};
+}
+
 // Encodes the rows of one conversation.
 class RowEncoder {
  public:
@@ -122,6 +140,15 @@ class RowEncoder {
         })) {
       ABSL_RETURN_IF_ERROR(AddRow(whole, targets));
       return std::move(chat_);
+    }
+    size_t bytes = 0;
+    for (const size_t i : targets)
+      bytes += whole.survey.placements[i].origins_end;
+    if (bytes > kMaxSplitBytes) {
+      return Refuse(
+          "as one row a turn, the conversation takes over %d MiB. Split it, or "
+          "set train_on=last.",
+          kMaxSplitBytes >> 20);
     }
     for (const size_t target : targets) {
       ABSL_ASSIGN_OR_RETURN(const Draft draft, MakeDraft(target + 1));
@@ -166,7 +193,8 @@ class RowEncoder {
       style_.marker.Mark(*turn, text, encoding, is_target);
     }
     chat_.specials_kept_as_text += encoding.specials_as_text;
-    chat_.rows.push_back({std::move(encoding.ids), std::move(is_target)});
+    chat_.rows.push_back({std::move(encoding.ids), std::move(is_target),
+                          encoding.dropped_bytes});
     return absl::OkStatus();
   }
 
@@ -286,8 +314,8 @@ absl::StatusOr<EncodedRow> ChatEncoder::EncodeText(
         "the model has no end-of-text token to close a text row with. Set "
         "eos_token in tokenizer_config.json.");
   }
-  EncodedRow row;
-  ABSL_ASSIGN_OR_RETURN(row.ids, EncodeRawPrompt(text));
+  ABSL_ASSIGN_OR_RETURN(EncodedRow row,
+                        EncodeUnclosed(state_->tokenizer, text));
   if (row.ids.empty() || row.ids.back() != *eos) row.ids.push_back(*eos);
   row.is_target.assign(row.ids.size(), 1);
   return row;
@@ -295,17 +323,9 @@ absl::StatusOr<EncodedRow> ChatEncoder::EncodeText(
 
 absl::StatusOr<std::vector<int32_t>> ChatEncoder::EncodeRawPrompt(
     std::string_view text) const {
-  const Tokenizer& tokenizer = state_->tokenizer;
-  ABSL_ASSIGN_OR_RETURN(
-      Encoding encoding,
-      tokenizer.Encode(text, {.post_process = true, .ranges = true}));
-  // Drop what the tokenizer appended. Of an empty text, that is all but BOS.
-  std::vector<int32_t>& ids = encoding.ids;
-  while (!ids.empty() && encoding.ranges[ids.size() - 1].begin == text.size() &&
-         (ids.size() > 1 || ids[0] != tokenizer.bos_id())) {
-    ids.pop_back();
-  }
-  return std::move(ids);
+  ABSL_ASSIGN_OR_RETURN(EncodedRow row,
+                        EncodeUnclosed(state_->tokenizer, text));
+  return std::move(row.ids);
 }
 
 absl::StatusOr<int32_t> ChatEncoder::EndOfTurnId() const {

@@ -46,6 +46,8 @@ struct EncodedRow {
   std::vector<int32_t> ids;
   // For each of `ids`, 1 if it is a target and otherwise 0. Not shifted.
   std::vector<uint8_t> is_target;
+  // How many bytes of text gave no id: see Encoding::dropped_bytes.
+  int64_t dropped_bytes = 0;
 };
 
 struct EncodedChat {

@@ -1,5 +1,6 @@
 #include "tokenizer/chat/chat_format.h"
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -17,7 +18,7 @@ Conversation PlainSample(bool with_system) {
   sample.messages.insert(sample.messages.end(), {{"user", "One"},
                                                  {"assistant", "Two"},
                                                  {"user", "Three"},
-                                                 {"assistant", "Four"}});
+                                                 {"assistant", "Four", "Hm"}});
   return sample;
 }
 
@@ -62,7 +63,10 @@ void LearnReplies(const Conversation& sample, const Rendering& whole,
   if (!format.lacks_generation_prompt) {
     between = between.substr(0, shared_with(*prompt));
   }
-  between.remove_prefix(begin);
+  // A header is what replies with and without reasoning have in common.
+  const std::string_view last = text.substr(places[reply + 1].end);
+  between = between.substr(0, SharedMarkup(between, last));
+  between.remove_prefix(std::min(begin, between.size()));
   // A last space becomes part of the reply's first token.
   if (between.ends_with(' ')) between.remove_suffix(1);
   format.reply_header = between;

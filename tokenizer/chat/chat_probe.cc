@@ -3,12 +3,13 @@
 //   chat_probe FOLDER REQUEST.json
 //
 // FOLDER has the tokenizer. The request has a "date" and a list of "jobs", each
-// with a "template", its "stop_ids", sets of "variables" to render it with and
-// "chats" to encode.
+// with a "template", "kwargs", "stop_ids", sets of "variables" to render it
+// with and "chats" to encode.
 
 #include <ctime>
 #include <iostream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/time/civil_time.h"
@@ -85,16 +86,17 @@ absl::StatusOr<Json> Probe(const char* folder, const char* request_path) {
     options.custom_chat_template = job["template"].get<std::string>();
     options.chat_template_kwargs = job.value("kwargs", Json());
     options.stop_token_ids = job.value("stop_ids", std::vector<int32_t>());
-    Json& result = results.emplace_back(Json::array());
+    Json& result = results.emplace_back();
     const auto program = jinja::Template::Parse(options.custom_chat_template);
     for (const Json& variables : job.value("variables", Json::array())) {
-      result.push_back(
+      result["texts"].push_back(
           OrError(Render(program, variables, options.template_date)));
     }
     if (!job.contains("chats")) continue;
     const auto encoder = ChatEncoder::Create(tokenizer, folder, options);
+    if (encoder.ok()) result["source"] = encoder->template_source();
     for (const Json& chat : job["chats"]) {
-      result.push_back(OrError(Encode(encoder, chat)));
+      result["chats"].push_back(OrError(Encode(encoder, chat)));
     }
   }
   return results;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "tokenizer/chat/markup.h"
 
 namespace temper::tokenizer {
@@ -15,14 +16,18 @@ absl::Status Ambiguous(std::string_view why) {
       why);
 }
 
+size_t TrimmedSize(std::string_view text) {
+  return absl::StripTrailingAsciiWhitespace(text).size();
+}
+
 }  // namespace
 
 TurnFinder::Gap TurnFinder::GapAfter(size_t count) const {
-  Gap gap = {count, nullptr, 0, {}};
-  for (size_t i = count; i-- > 0 && gap.before == nullptr;) {
-    if (places_[i].printed()) gap.before = &places_[i];
+  Gap gap = {count};
+  for (size_t i = count; i-- > 0 && !gap.before;) {
+    if (places_[i].printed()) gap.before = i;
   }
-  if (gap.before != nullptr) gap.begin = gap.before->end;
+  if (gap.before) gap.begin = places_[*gap.before].end;
   gap.text = rendering_.text().substr(gap.begin);
   for (size_t i = count; i < places_.size(); ++i) {
     if (places_[i].printed() && places_[i].begin >= gap.begin) {
@@ -47,44 +52,64 @@ std::optional<std::string> TurnFinder::Tail(const Gap& gap, Ending ending) {
       format_.Render(conversation_, gap.count, ending);
   if (!shorter.ok()) return std::nullopt;
   const std::optional<std::string_view> tail =
-      gap.before != nullptr ? shorter->After(gap.before->last)
-                            : shorter->text();
+      gap.before ? shorter->After(places_[*gap.before].last) : shorter->text();
   if (!tail) return std::nullopt;
   if (typical) tails_.emplace(key, *tail);
   return std::string(*tail);
 }
 
+std::optional<size_t> TurnFinder::AfterHeader(const Gap& gap) const {
+  const std::string& header = format_.reply_header;
+  if (header.empty()) return std::nullopt;
+  // It may end in the message's own text, as with "<think>".
+  const std::string_view text =
+      rendering_.text().substr(gap.begin, gap.text.size() + header.size() - 1);
+  // Empty replies just before this one have their headers in the gap too.
+  size_t after = 0;
+  for (size_t i = gap.before ? *gap.before + 1 : 0; i <= gap.count; ++i) {
+    if (conversation_.messages[i].role != "assistant") continue;
+    const size_t at = text.find(header, after);
+    if (at == std::string_view::npos) return std::nullopt;
+    after = at + header.size();
+  }
+  return after;
+}
+
 absl::StatusOr<size_t> TurnFinder::FindBegin(size_t message) {
   const Gap gap = GapAfter(message);
+  if (places_[message].printed() && places_[message].begin < gap.begin) {
+    return Ambiguous("prints it before the message that it answers");
+  }
+  const std::optional<size_t> header = AfterHeader(gap);
   const std::optional<std::string> prompt =
       Tail(gap, Ending::kGenerationPrompt);
-  const size_t shared = prompt ? SharedMarkup(*prompt, gap.text) : 0;
-  // A prompt can go on where the turn does not, as with a think block that only
-  // the last turn has. The header then tells how far the two must agree.
-  if (const std::string& header = format_.reply_header; !header.empty()) {
-    // Empty replies just before this one have their headers in the gap too.
-    size_t after = 0;
-    const size_t first =
-        gap.before == nullptr ? 0 : gap.before - &places_[0] + 1;
-    for (size_t i = first; i <= message && after != std::string::npos; ++i) {
-      if (conversation_.messages[i].role != "assistant") continue;
-      after = gap.text.find(header, after);
-      if (after != std::string::npos) after += header.size();
+  size_t shared = prompt ? SharedMarkup(*prompt, gap.text) : 0;
+  if (prompt && rendering_.text().substr(gap.begin).starts_with(*prompt)) {
+    // A prompt's "<think>" may be the message's own. Newlines that follow its
+    // last one share a token with it, which no model gets to generate.
+    shared = prompt->size();
+    while (prompt->ends_with('\n') && shared < gap.text.size() &&
+           gap.text[shared] == '\n' &&
+           rendering_.origin(gap.begin + shared) == jinja::kFromTemplate) {
+      ++shared;
     }
-    if (after != std::string::npos) return gap.begin + std::max(shared, after);
+  } else if (!header) {
+    // A prompt can go on where the turn does not, as with a think block that
+    // only the last turn has. With no header to show that it got that far, it
+    // must at least have closed the message before.
+    const std::optional<std::string> bare = Tail(gap, Ending::kLastMessage);
+    if (!prompt || !bare || shared < TrimmedSize(*bare) ||
+        (!format_.reply_header.empty() &&
+         absl::StrContains(*prompt, format_.reply_header))) {
+      return Ambiguous("does not open it as it opens a reply to be generated");
+    }
   }
-  if (prompt && shared >= absl::StripTrailingAsciiWhitespace(*prompt).size()) {
-    return gap.begin + shared;
-  }
-  return Ambiguous("does not open it as it opens a reply to be generated");
+  return gap.begin + std::max(shared, header.value_or(0));
 }
 
 absl::Status TurnFinder::CheckHoldsOnly(size_t message,
                                         const Turn& turn) const {
   const Placement& own = places_[message];
-  if (own.printed() && own.begin < turn.begin) {
-    return Ambiguous("prints it before the message that it answers");
-  }
   if (turn.end <= turn.begin) return Ambiguous("prints nothing for it");
   for (size_t at = turn.begin; at < turn.end; ++at) {
     const jinja::Origin origin = rendering_.origin(at);
@@ -105,11 +130,10 @@ absl::StatusOr<Turn> TurnFinder::Find(size_t message) {
     const std::optional<std::string> last = Tail(gap, Ending::kLastMessage);
     if (!last) return Ambiguous("cannot end a conversation with it");
     closing = closing.substr(0, SharedMarkup(*last, closing));
-    turn.closes_differently =
-        closing.size() < absl::StripTrailingAsciiWhitespace(*last).size();
+    turn.closes_differently = closing.size() < TrimmedSize(*last);
   }
   turn.closing = std::max(gap.begin, turn.begin);
-  turn.end = gap.begin + absl::StripTrailingAsciiWhitespace(closing).size();
+  turn.end = gap.begin + TrimmedSize(closing);
   turn.limit = gap.begin + gap.text.size();
   // An empty reply has no character to line up at, so an earlier difference,
   // such as a think block, hides its closing.

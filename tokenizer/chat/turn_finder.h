@@ -56,8 +56,8 @@ class TurnFinder {
   struct Gap {
     size_t count;
     // The last of those messages that is printed, if any.
-    const Placement* before;
-    size_t begin;
+    std::optional<size_t> before;
+    size_t begin = 0;
     std::string_view text;
   };
 
@@ -65,6 +65,9 @@ class TurnFinder {
 
   // Returns what stands in the place of `gap` if the conversation stops there.
   std::optional<std::string> Tail(const Gap& gap, Ending ending);
+
+  // Returns where in `gap` the header of the reply that follows it ends.
+  std::optional<size_t> AfterHeader(const Gap& gap) const;
 
   absl::StatusOr<size_t> FindBegin(size_t message);
   absl::Status CheckHoldsOnly(size_t message, const Turn& turn) const;

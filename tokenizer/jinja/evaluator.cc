@@ -398,9 +398,23 @@ Value Evaluator::EvalCall(const Expression& expression, const Scope& scope) {
   const Values values = EvalOperands(expression, scope);
   const size_t unnamed = values.size() - expression.keywords.size();
   Entries keywords(&context_);
-  for (const Name name : expression.keywords) {
-    keywords.push_back(
-        {Value::String(*name), values[unnamed + keywords.size()]});
+  const auto add_keyword = [&](const Value& name, const Value& value) {
+    context_.Spend(keywords.size());
+    for (const Entry& other : keywords) {
+      if (other.key.view() == name.view()) {
+        Fail("a call has the argument '%s' twice", name.view());
+      }
+    }
+    keywords.push_back({Value::String(name.text()), value});
+  };
+  for (size_t i = unnamed; i < values.size(); ++i) {
+    if (const Name name = expression.keywords[i - unnamed]) {
+      add_keyword(Value::String(*name), values[i]);
+      continue;
+    }
+    if (!values[i].is(Kind::kDict)) values[i].FailAs("a mapping");
+    for (const auto& [key, value] : values[i].entries())
+      add_keyword(key, value);
   }
   const Value& self = values[0];
   const Arguments arguments = {std::span(values).subspan(1, unnamed - 1),

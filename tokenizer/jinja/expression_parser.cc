@@ -315,10 +315,12 @@ Node ExpressionParser::ParseCollection(Type type, std::string_view close) {
 
 Node ExpressionParser::ParseArguments(Expression* call) {
   while (!Accept(")")) {
-    if (At("*") || At("**")) Stop("unpacking arguments is not supported");
-    if (Peek().type == Token::Type::kName &&
-        tokens_[next_ + 1].type == Token::Type::kSymbol &&
-        tokens_[next_ + 1].text == "=") {
+    if (At("*")) Stop("unpacking a list into arguments is not supported");
+    if (Accept("**")) {
+      call->keywords.push_back(nullptr);
+    } else if (Peek().type == Token::Type::kName &&
+               tokens_[next_ + 1].type == Token::Type::kSymbol &&
+               tokens_[next_ + 1].text == "=") {
       call->keywords.push_back(ExpectName());
       Next();
     } else if (!call->keywords.empty()) {

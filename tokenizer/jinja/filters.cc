@@ -45,16 +45,27 @@ Value ToCase(Context& context, const Value& self, const Arguments& arguments) {
   return Like(self, ChangeCase(context, ToText(context, self), kCase));
 }
 
+bool BreaksWords(Text text, size_t at) {
+  const char32_t c = CodePointAt(text.view(), at).value;
+  return IsSpace(c) ||
+         std::u32string_view(U"-({[<").find(c) != std::u32string_view::npos;
+}
+
 // Unlike the method, it sees words between spaces, hyphens and brackets.
 Value Title(Context& context, const Value& self, const Arguments& arguments) {
   MatchNone(arguments);
+  const Text text = ToText(context, self);
   TextBuilder out(context);
-  bool starts_word = true;
-  const Value text = AsString(context, self);
-  for (const Value& letter : Iterate(context, text)) {
-    out.Append(ChangeCase(context, letter.text(),
-                          starts_word ? Case::kUpper : Case::kLower));
-    starts_word = StripLeft(StripLeft(letter.text()), "-({[<").empty();
+  for (size_t at = 0; at < text.size();) {
+    const size_t rest = at + CodePointAt(text.view(), at).size;
+    size_t end = rest;
+    while (end < text.size() && !BreaksWords(text, at) &&
+           !BreaksWords(text, end)) {
+      end += CodePointAt(text.view(), end).size;
+    }
+    out.Append(ChangeCase(context, text.Slice(at, rest), Case::kUpper));
+    out.Append(ChangeCase(context, text.Slice(rest, end), Case::kLower));
+    at = end;
   }
   return Value::String(out.text());
 }

@@ -86,8 +86,9 @@ Value Repeat(Context& context, const Value& value, int64_t count) {
     return list;
   }
   RejectMarkup(value);
+  const Text text = value.text();
   TextBuilder out(context);
-  for (; count > 0; --count) out.Append(value.text());
+  for (; count > 0; --count) out.Append(text);
   return Value::String(out.text());
 }
 

@@ -47,7 +47,7 @@ struct Expression {
   Type type;
   std::vector<const Expression*> operands;
   std::vector<Operator> operators;
-  // The names of the last arguments.
+  // The names of the last arguments; null for one that `**` unpacks.
   std::vector<Name> keywords;
   Value literal;
   Name name = nullptr;
