@@ -1,7 +1,5 @@
 // What shows a job while it runs: progress lines and TensorBoard's events.
 
-#include <cstring>
-
 #include "absl/crc/crc32c.h"
 #include "base/testing.h"
 #include "io/file.h"
@@ -56,8 +54,7 @@ TEST(ProgressTest, PrintsFewPlainLinesWhereThereIsNoTerminal) {
 template <typename T>
 T Take(std::string_view& bytes) {
   T value;
-  std::memcpy(&value, bytes.data(), sizeof(value));
-  bytes.remove_prefix(sizeof(value));
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&value), sizeof(T)));
   return value;
 }
 

@@ -40,6 +40,10 @@ printf '#!/bin/sh\nprintf "[%%s]" "$@"\n' >"$2/bin/bazel-real"
 chmod +x "$2/bin/bazel-real"
 )sh";
 
+bool Shell(const std::string& line) {
+  return std::system(line.c_str()) == 0;  // NOLINT(bugprone-command-processor)
+}
+
 struct Outcome {
   bool ok = false;
   std::string out;
@@ -55,7 +59,7 @@ class BootstrapTest : public ::testing::Test {
         " && for name in bash chmod curl cut dirname flock grep mkdir mv "
         "readlink rm sed sha256sum sleep tail touch uname wget; do "
         "program=$(command -v $name) && ln -s $program; done; true");
-    ASSERT_EQ(std::system(link.c_str()), 0);
+    ASSERT_TRUE(Shell(link));
     if (!fs::exists(bin_ / "curl") && !fs::exists(bin_ / "wget")) {
       GTEST_SKIP() << "needs curl or wget";
     }
@@ -68,7 +72,7 @@ class BootstrapTest : public ::testing::Test {
         "env -i PATH=%s HOME=%s TEMPER_MICROMAMBA_RELEASES=%s %s >%s 2>%s",
         bin_.string(), home_.string(), server_.url(), command,
         (folder / "out").string(), (folder / "err").string());
-    return {std::system(line.c_str()) == 0, Must(io::ReadFile(folder / "out")),
+    return {Shell(line), Must(io::ReadFile(folder / "out")),
             Must(io::ReadFile(folder / "err"))};
   }
 
