@@ -72,6 +72,13 @@ ChildProcess::~ChildProcess() {
   Wait();
 }
 
+bool ChildProcess::HasEnded() const {
+  siginfo_t info{};
+  return pid_ == 0 ||
+         waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+         info.si_pid != 0;
+}
+
 void ChildProcess::Signal(int number) const {
   if (pid_ != 0) kill(pid_, number);
 }

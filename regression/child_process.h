@@ -34,6 +34,8 @@ class ChildProcess {
       : pid_(std::exchange(other.pid_, 0)) {}
   ~ChildProcess();
 
+  bool HasEnded() const;
+
   // Does nothing once the child has been waited for.
   void Signal(int number) const;
 

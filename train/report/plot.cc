@@ -173,7 +173,8 @@ std::string Draw(const Curve& curve, const Axes& axes, int64_t last_step,
   } else {
     behind += Group(curve, Line(kept, axes, "raw"));
     std::vector<Point> means;
-    for (const auto part : Split(curve.points, last_step, kMeanColumns)) {
+    for (const auto part :
+         Split(curve.points, curve.points.back().step, kMeanColumns)) {
       if (!part.empty()) means.push_back(Mean(part));
     }
     svg += Line(means, axes, "line");

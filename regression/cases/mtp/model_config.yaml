@@ -1,0 +1,15 @@
+# Multi-token prediction at two depths, beside LoRA.
+TEST_TYPE: regular
+MODEL_ARGS:
+  model: models/testdata/llama_tied
+  train_dataset: regression/cases/data/chats.jsonl
+  max_steps: 20
+  learning_rate: 1e-2
+  micro_batch_size: 2
+  global_batch_size: 4
+  peft_config: {name: lora, r: 5, lora_alpha: 20, lora_dropout: 0}
+  mtp_num_layers: 2
+METRICS: [lm loss, mtp_1 loss, mtp_2 loss, grad-norm, num-zeros, weights-sha256, mem-allocated-bytes, mem-max-allocated-bytes]
+VARIANTS:
+  - {threads: 2, enable_activation_checkpointing: true, cpu_isa: avx2}
+  - {nproc_per_node: 2}
