@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "models/whisper/config.h"
 #include "peft/method.h"
 #include "peft/serving.h"
 #include "train/store/manifest.h"
@@ -26,8 +27,11 @@ bool Scores(const BaseModel& base) {
 absl::StatusOr<peft::AdapterPlan> PlanNewAdapter(
     const BaseModel& base, const peft::LoraParams& params) {
   peft::AdapterConfig config = params.ToAdapterConfig();
-  config.task_type =
-      Scores(base) ? peft::kSequenceClassification : peft::kCausalLm;
+  // PEFT's classes for each task pass token ids, where Whisper takes audio.
+  if (!models::whisper::IsWhisper(base.config)) {
+    config.task_type =
+        Scores(base) ? peft::kSequenceClassification : peft::kCausalLm;
+  }
   auto plan = peft::PlanAdapter(base.architecture.tree, config);
   ABSL_RETURN_IF_ERROR(At("peft_config", plan.status()));
   return plan;

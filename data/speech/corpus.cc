@@ -1,6 +1,7 @@
 #include "data/speech/corpus.h"
 
 #include <algorithm>
+#include <future>
 #include <limits>
 #include <map>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "base/thread_pool.h"
 #include "data/files/records.h"
 #include "data/notes.h"
+#include "data/speech/flat_json.h"
 #include "data/speech/lines.h"
 #include "data/speech/sources.h"
 #include "nlohmann/json.hpp"
@@ -68,8 +70,6 @@ class Loader {
     LineOptions options;
     // By shard number: where it is, and its place in the stream.
     std::map<int64_t, std::pair<const Origin*, size_t>> shards;
-    std::vector<Record> chunk;
-    size_t chunk_bytes = 0;
   };
 
   // Appends streams whose shares sum to 1, and returns their size.
@@ -130,17 +130,7 @@ class Loader {
       reading.shards[0] = {store.AddOrigin({file.path}), 0};
       stream.shards.resize(1);
     }
-    const auto add = [&](Record record) {
-      reading.chunk_bytes += record.json.size();
-      reading.chunk.push_back(std::move(record));
-      const bool full = reading.chunk.size() == kChunkLines ||
-                        reading.chunk_bytes >= kChunkBytes;
-      return full ? AddChunk(reading, stream) : absl::OkStatus();
-    };
-    const absl::Status read = ReadJsonRecords(file.path, {.add = add});
-    // An earlier line's fault comes first.
-    ABSL_RETURN_IF_ERROR(AddChunk(reading, stream));
-    ABSL_RETURN_IF_ERROR(read);
+    ABSL_RETURN_IF_ERROR(AddLines(reading, stream));
     for (const auto& [number, shard] : reading.shards) {
       if (file.tars.empty() || !stream.shards[shard.second].empty()) continue;
       notes_.Add("tars that no usable line refers to", shard.first->tar);
@@ -148,9 +138,38 @@ class Loader {
     return absl::OkStatus();
   }
 
-  absl::Status AddChunk(Reading& reading, Stream& stream) {
-    const std::vector<Record> chunk = std::exchange(reading.chunk, {});
-    reading.chunk_bytes = 0;
+  // Reads each chunk while the one before it is being added.
+  absl::Status AddLines(const Reading& reading, Stream& stream) {
+    std::vector<Record> chunk;
+    size_t bytes = 0;
+    std::future<absl::Status> adding;
+    absl::Status added;
+    const auto await = [&] {
+      if (adding.valid()) added = adding.get();
+      return added;
+    };
+    const auto add = [&](Record record) -> absl::Status {
+      bytes += record.json.size();
+      chunk.push_back(std::move(record));
+      if (chunk.size() < kChunkLines && bytes < kChunkBytes)
+        return absl::OkStatus();
+      ABSL_RETURN_IF_ERROR(await());
+      bytes = 0;
+      adding =
+          std::async(std::launch::async, [&, full = std::exchange(chunk, {})] {
+            return AddChunk(reading, full, stream);
+          });
+      return absl::OkStatus();
+    };
+    const absl::Status read = ReadJsonRecords(reading.file.path, {.add = add});
+    // An earlier line's fault comes first.
+    ABSL_RETURN_IF_ERROR(await());
+    ABSL_RETURN_IF_ERROR(AddChunk(reading, chunk, stream));
+    return read;
+  }
+
+  absl::Status AddChunk(const Reading& reading,
+                        const std::vector<Record>& chunk, Stream& stream) {
     const int64_t count = std::ssize(chunk);
     std::vector<ParsedLine> lines(count);
     pool_.Run((count + kLinesPerTask - 1) / kLinesPerTask,
@@ -173,9 +192,12 @@ class Loader {
     const auto at = [&](const absl::Status& status) {
       return At(absl::StrCat(path, ":", record.line), status);
     };
-    ABSL_ASSIGN_OR_RETURN(const io::Json json,
-                          io::ParseJson(record.json, path, record.line));
-    absl::StatusOr<Line> line = ReadLine(json, reading.options);
+    std::optional<io::Json> json = ParseFlatObject(record.json);
+    if (!json) {
+      ABSL_ASSIGN_OR_RETURN(json,
+                            io::ParseJson(record.json, path, record.line));
+    }
+    absl::StatusOr<Line> line = ReadLine(*json, reading.options);
     if (!line.ok()) return at(line.status());
     if (line->marked_to_skip) {
       parsed.candidates.push_back({.left_out = "lines left out by _skipme"});

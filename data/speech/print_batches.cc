@@ -3,14 +3,26 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "io/json.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::data::speech {
 namespace {
+
+constexpr size_t kBatchesAtOnce = 128;
+
+struct Printed {
+  int64_t step = 0;
+  int rank = 0;
+  Batch batch;
+  absl::StatusOr<std::string> text = std::string();
+};
 
 // Requires valid UTF-8.
 void AppendQuoted(std::string_view text, std::string& out) {
@@ -56,18 +68,28 @@ absl::StatusOr<std::string> Describe(const Corpus& corpus, const Batch& batch,
 }  // namespace
 
 absl::Status PrintBatches(Schedule& schedule, const PrintOptions& options,
-                          std::ostream& out) {
+                          int threads, std::ostream& out) {
   ABSL_RETURN_IF_ERROR(options.Validate());
-  for (int64_t number = 1; number <= schedule.steps() && out.good(); ++number) {
-    const Step step = schedule.Get(number);
-    for (int i = 0; i < std::ssize(step.batches); ++i) {
-      const int rank = i % options.world_size;
-      if (options.rank.value_or(rank) != rank) continue;
-      ABSL_ASSIGN_OR_RETURN(
-          const std::string text,
-          Describe(schedule.corpus(), step.batches[i].utterances, number, rank,
-                   options.format == PrintOptions::Format::kJson));
-      out << text;
+  ThreadPool pool(threads);
+  for (int64_t number = 1; number <= schedule.steps() && out.good();) {
+    std::vector<Printed> some;
+    for (; number <= schedule.steps() && some.size() < kBatchesAtOnce;
+         ++number) {
+      Step step = schedule.Get(number);
+      for (int i = 0; i < std::ssize(step.batches); ++i) {
+        const int rank = i % options.world_size;
+        if (options.rank.value_or(rank) != rank) continue;
+        some.push_back({number, rank, std::move(step.batches[i].utterances)});
+      }
+    }
+    pool.Run(std::ssize(some), [&](int64_t i, int /*thread*/) {
+      auto& [step, rank, batch, text] = some[i];
+      text = Describe(schedule.corpus(), batch, step, rank,
+                      options.format == PrintOptions::Format::kJson);
+    });
+    for (const Printed& printed : some) {
+      ABSL_RETURN_IF_ERROR(printed.text.status());
+      out << *printed.text;
     }
   }
   out.flush();

@@ -14,7 +14,7 @@ namespace temper::data::speech {
 // As data::PrintBatches. A row has `id`, `duration`, `text`, and `lang` if its
 // line has one. Opens no audio.
 absl::Status PrintBatches(Schedule& schedule, const PrintOptions& options,
-                          std::ostream& out);
+                          int threads, std::ostream& out);
 
 }  // namespace temper::data::speech
 

@@ -11,9 +11,11 @@
 #include "absl/strings/str_replace.h"
 #include "base/testing.h"
 #include "data/speech/error_rates.h"
+#include "data/speech/flat_json.h"
 #include "data/speech/patterns.h"
 #include "data/speech/print_batches.h"
 #include "data/speech/testing.h"
+#include "io/json.h"
 
 namespace temper::data::speech {
 namespace {
@@ -259,7 +261,7 @@ TEST_F(SamplingTest, ReadsLinesAsPeopleSaveThem) {
       R"({"audio_filepath": "x/c.wav", "duration": 2, "sampling_rate": 8000})",
       "text_field: said, batch_size: 2"));
   std::ostringstream out;
-  EXPECT_OK(PrintBatches(schedule, {}, out));
+  EXPECT_OK(PrintBatches(schedule, {}, 2, out));
   EXPECT_EQ(
       out.str(),
       R"({"step":1,"rank":0,"rows":[{"id":"a-000225-000150","duration":1.5,)"
@@ -326,6 +328,34 @@ TEST_F(SamplingTest, RefusesByFileLineAndKey) {
            {"shar_path: @", "0 cuts"}}) {
     EXPECT_TRUE(Refused(PlanLines(good, keys), {why}));
   }
+}
+
+TEST_F(SamplingTest, ManyChunksKeepTheirOrderAndTheirFirstFault) {
+  const std::string line = R"({"audio_filepath": "a", "duration": 1})"
+                           "\n";
+  std::string lines;
+  for (int i = 0; i < 9000; ++i) lines += line;
+  EXPECT_EQ(At(Must(PlanLines(lines)), 8999).line, 9000);
+  EXPECT_TRUE(Refused(PlanLines(line + "{}\n" + lines + "x"), {"m.json:2:"}));
+}
+
+TEST(FlatJsonTest, AgreesWithTheParserOrDeclines) {
+  const std::string_view marks = "{}\",: .01e-\\\ta";
+  Random random{RandomKey(0)};
+  int accepted = 0;
+  for (int i = 0; i < 4000; ++i) {
+    std::string text = R"({"a": "x y", "e":10.25,"": 0, "0": 7 })";
+    for (int64_t n = random.Below(3); n > 0; --n) {
+      text.replace(random.Below(std::ssize(text)), random.Below(2),
+                   random.Below(2), marks[random.Below(std::ssize(marks))]);
+    }
+    if (const auto flat = ParseFlatObject(text)) {
+      ++accepted;
+      ASSERT_EQ(flat->dump(), io::ParseJson(text, "").value_or(nullptr).dump())
+          << text;
+    }
+  }
+  EXPECT_GT(accepted, 2000);
 }
 
 TEST(PatternTest, ExpandsAsNemoDoes) {

@@ -4,11 +4,14 @@
 #include <utility>
 
 #include "base/text.h"
+#include "data/speech/config.h"
+#include "models/whisper/config.h"
 #include "sharding/runtime/ulysses.h"
 #include "train/commands/commands.h"
 #include "train/commands/sizing.h"
 #include "train/modalities.h"
 #include "train/optimizers/optimizers.h"
+#include "train/speech/speech_modality.h"
 #include "train/step/pieces.h"
 #include "train/tuning.h"
 
@@ -39,6 +42,14 @@ absl::StatusOr<bool> SizeBatches(const Rank& rank, const BaseModel& base,
         std::min(tokens, kPieceTokens + config.data.cutoff_len);
     question.largest = {tokens, tokens};
     question.largest_piece = {piece, piece};
+    if (models::whisper::IsWhisper(base.config)) {
+      ABSL_ASSIGN_OR_RETURN(const auto whisper,
+                            models::whisper::ReadConfig(base.config));
+      const int64_t rows = config.schedule.micro_batch_size;
+      question.largest = {rows * whisper.decoder.positions,
+                          rows * whisper.decoder.positions};
+      question.audio_positions = rows * whisper.encoder.positions;
+    }
     return false;
   }
   ABSL_ASSIGN_OR_RETURN(const auto modality,
@@ -115,6 +126,10 @@ absl::Status BatchesCommand(const Rank& rank, Config config,
                     mesh.world_size());
     }
     print.rank = mesh.Index(Axis::kData, *wanted);
+  }
+  if (config.model.model.empty() &&
+      data::speech::IsSpeech(config.data.train_dataset)) {
+    return PrintSpeechBatches(config, rank, print, out);
   }
   ABSL_ASSIGN_OR_RETURN(const BaseModel base,
                         BaseModel::Open(rank, config.model.model,

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "data/speech/config.h"
 #include "registry/reference.h"
 #include "train/commands/program.h"
 #include "train/settings.h"
@@ -116,10 +117,14 @@ std::string Reference(std::string_view format) {
         "# Keys and plugins\n\nWritten by `trainer plugins "
         "format=markdown`.\n\n## Keys\n\n",
         registry::KeysMarkdown(keys), "\n",
-        registry::PluginsMarkdown(PluginFamilies()));
+        registry::PluginsMarkdown(PluginFamilies()),
+        "\n## Keys of a speech data set\n\n",
+        registry::KeysMarkdown(data::speech::ConfigKeys()));
   }
   return absl::StrCat(registry::PluginsText(PluginFamilies()),
-                      "\nTop-level keys\n", registry::KeysText(keys));
+                      "\nTop-level keys\n", registry::KeysText(keys),
+                      "\nKeys of a speech data set\n",
+                      registry::KeysText(data::speech::ConfigKeys()));
 }
 
 }  // namespace temper::train

@@ -1,6 +1,7 @@
 #include "train/commands/next_steps.h"
 
 #include "absl/strings/str_cat.h"
+#include "models/whisper/config.h"
 #include "train/commands/program.h"
 #include "train/store/run_folder.h"
 
@@ -15,8 +16,13 @@ std::string NextSteps(const std::filesystem::path& folder,
       absl::StrCat("Wrote the ", tuning.adapter ? "adapter" : "model",
                    ", its metrics and run.yaml to ", folder.string(),
                    ". Next:\n", program, " report ", path, " > report.html\n");
+  const bool hears = models::whisper::IsWhisper(base.config);
+  if (hears) {
+    absl::StrAppend(&text, program, " generate ", config,
+                    " prompts=MANIFEST\n");
+  }
   const bool answers =
-      base.architecture.variant.head == models::HeadKind::kTokens;
+      !hears && base.architecture.variant.head == models::HeadKind::kTokens;
   if (answers) absl::StrAppend(&text, program, " chat ", config, "\n");
   if (tuning.adapter) {
     absl::StrAppend(&text, program, " merge ", config,

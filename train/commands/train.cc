@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "data/speech/config.h"
 #include "sharding/runtime/ulysses.h"
 #include "train/commands/commands.h"
 #include "train/commands/next_steps.h"
@@ -81,6 +82,14 @@ class Training {
     ABSL_ASSIGN_OR_RETURN(config_.chat.template_date,
                           rank_.Broadcast(config_.chat.template_date.value_or(
                               earlier["template_date"])));
+    if (registry::Value& dataset = config_.data.train_dataset;
+        data::speech::WantsEntropy(dataset)) {
+      earlier.try_emplace("shard_seed",
+                          absl::StrCat(data::speech::DrawShardSeed()));
+      ABSL_ASSIGN_OR_RETURN(const std::string drawn,
+                            rank_.Broadcast(earlier["shard_seed"]));
+      dataset.Set("shard_seed", registry::Value::Plain(drawn));
+    }
     config_.output.output_dir = folder_->path().string();
     return absl::OkStatus();
   }
@@ -137,6 +146,9 @@ class Training {
          absl::StrCat(config_.schedule.global_batch_size.value_or(1))},
         {"model_revision", base_.snapshot.commit},
         {"template_date", config_.chat.template_date.value_or("")}};
+    if (const auto* seed = config_.data.train_dataset.Find("shard_seed")) {
+      record_.resolved["shard_seed"] = seed->text();
+    }
     ABSL_ASSIGN_OR_RETURN(const registry::Value settings,
                           ResolveSettings(AsRun()));
     RunRecord::Facts& facts = record_.settings = DecidingSettings(settings);

@@ -3,6 +3,8 @@
 #include <iostream>
 #include <utility>
 
+#include "base/hash.h"
+#include "models/whisper/config.h"
 #include "sharding/runtime/ulysses.h"
 #include "train/commands/commands.h"
 #include "train/commands/sizing.h"
@@ -14,8 +16,7 @@
 
 namespace temper::train {
 
-absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out) {
-  // One adapter serves all rows, so a name stands for its folder.
+void UseOneAdapter(Config& config) {
   for (const std::string& entry :
        std::exchange(config.serving.lora_paths, {})) {
     const size_t equals = entry.find('=');
@@ -23,6 +24,10 @@ absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out) {
       config.model.adapter = entry.substr(equals + 1);
     }
   }
+}
+
+absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out) {
+  UseOneAdapter(config);
   ResolveGlobalBatch(rank.mesh(), config);
   ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,
                         ChooseStrategy(rank.mesh(), config));
@@ -37,6 +42,14 @@ absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out) {
   ABSL_ASSIGN_OR_RETURN(const Feeds feeds,
                         modality->EvaluationFeed(config, {.rank = &rank}));
   rank.Say(feeds.summary);
+  std::string adapters;
+  for (const peft::StoredAdapter& adapter : served.choice.adapters) {
+    adapters += Fingerprint(adapter.tensors);
+  }
+  ABSL_RETURN_IF_ERROR(rank.job().Agree(
+      {{"eval_dataset", feeds.eval->info().fingerprint},
+       {"config.json", Sha256(io::DumpJson(served.choice.base.config))},
+       {"the adapter", adapters}}));
 
   const peft::Assembly& assembly = *served.assembly;
   ABSL_ASSIGN_OR_RETURN(
@@ -74,6 +87,9 @@ absl::Status ChatCommand(const Rank& rank, Config config, std::ostream& out) {
   ABSL_ASSIGN_OR_RETURN(const ServedModel served,
                         ServedModel::Open(rank, config));
   const WeightChoice& choice = served.choice;
+  if (models::whisper::IsWhisper(choice.base.config)) {
+    return Refuse("Whisper does not chat. Use `generate` with prompts=FILE.");
+  }
   ABSL_ASSIGN_OR_RETURN(
       const TextModel text,
       TextModel::Load(choice.tokenizer_folder, choice.base.snapshot.folder,

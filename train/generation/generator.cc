@@ -4,7 +4,9 @@
 #include <limits>
 #include <numeric>
 
+#include "io/json.h"
 #include "models/attention.h"
+#include "nlohmann/json.hpp"
 
 namespace temper::train {
 namespace {
@@ -94,6 +96,15 @@ std::vector<Completion> Generate(const models::Model& model,
     });
   }
   return completions;
+}
+
+std::string AnswerLine(const std::vector<int32_t>& prompt,
+                       const Completion& completion, const std::string& text) {
+  return io::DumpJson({{"prompt_tokens", prompt},
+                       {"generated_tokens", completion.tokens},
+                       {"logprobs", completion.logprobs},
+                       {"generated_text", text}}) +
+         '\n';
 }
 
 at::Tensor HeadOutputs(const models::Model& model, kernels::Kernels& kernels,

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "base/random.h"
@@ -52,6 +53,10 @@ std::vector<Completion> Generate(const models::Model& model,
                                  kernels::Kernels& kernels,
                                  absl::Span<const Request> requests,
                                  const GenerateOptions& options);
+
+// Returns the line of JSON that `trainer generate` prints for a prompt.
+std::string AnswerLine(const std::vector<int32_t>& prompt,
+                       const Completion& completion, const std::string& text);
 
 // Returns the head's output after each of `tokens`, for one document.
 at::Tensor HeadOutputs(const models::Model& model, kernels::Kernels& kernels,

@@ -129,14 +129,10 @@ absl::Status PrintAnswers(const Config& config, const TextModel& text,
     const std::vector<Completion> completions = Generate(
         served.assembly->model, served.rank->kernels(), batch, asker.options());
     for (size_t i = 0; i < batch.size(); ++i) {
-      const auto& [tokens, logprobs] = completions[i];
-      out << io::DumpJson({{"prompt_tokens", batch[i].prompt},
-                           {"generated_tokens", tokens},
-                           {"logprobs", logprobs},
-                           {"generated_text",
-                            text.tokenizer->Decode(
-                                tokens, tokenizer::SpecialTokens::kSkip)}})
-          << '\n';
+      out << AnswerLine(
+          batch[i].prompt, completions[i],
+          text.tokenizer->Decode(completions[i].tokens,
+                                 tokenizer::SpecialTokens::kSkip));
     }
     out.flush();
   }

@@ -1,0 +1,59 @@
+// What Whisper needs beside its weights: its tokens, features and prefix.
+
+#ifndef TEMPER_TRAIN_SPEECH_SPEECH_MODEL_H_
+#define TEMPER_TRAIN_SPEECH_SPEECH_MODEL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "data/speech/utterance.h"
+#include "models/whisper/config.h"
+#include "models/whisper/features.h"
+#include "models/whisper/vocabulary.h"
+#include "train/base_model.h"
+#include "train/config.h"
+
+namespace temper::train {
+
+// Immutable, so thread-safe.
+struct SpeechModel {
+  // Reads the files in `folder`, and the base model's where it lacks one.
+  static absl::StatusOr<SpeechModel> Load(const BaseModel& base,
+                                          const std::filesystem::path& folder,
+                                          SpeechConfig settings);
+
+  // Writes into `target` what Transformers' pipeline() needs beside weights.
+  // The preprocessor config records `audio_context`, and the generation config
+  // a `language` or a `task` that was set.
+  absl::Status Export(const std::filesystem::path& target) const;
+
+  double max_seconds() const {
+    return static_cast<double>(extractor.max_samples()) /
+           models::whisper::kSampleRate;
+  }
+
+  // Returns the utterance's own language, else the config's, else "".
+  std::string LanguageOf(const data::speech::Utterance& utterance) const {
+    return utterance.language.empty() ? settings.language.value_or("")
+                                      : utterance.language;
+  }
+
+  // Returns the decoder's input: the prefix, then the transcript.
+  absl::StatusOr<std::vector<int32_t>> Tokens(
+      const data::speech::Utterance& utterance) const;
+
+  std::filesystem::path folder;
+  // Its `audio_context` is set.
+  SpeechConfig settings;
+  models::whisper::Config config;
+  io::Json generation;
+  models::whisper::Vocabulary vocabulary;
+  models::whisper::FeatureExtractor extractor;
+};
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_SPEECH_SPEECH_MODEL_H_
