@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "benchmark/benchmark.h"
@@ -141,12 +142,15 @@ struct RowOperation {
   const char* name;
   int64_t columns;
   void (*call)(Kernels& k, const Rows& r);
+  bool bf16 = false;
 };
 
 constexpr float kEpsilon = 1e-5F;
 
 const RowOperation kRowOperations[] = {
     {"Widen", kHidden, [](Kernels& k, const Rows& r) { k.Widen({r.x}); }},
+    {"Stash", kInner,
+     [](Kernels& k, const Rows& r) { k.Unstash(k.Stash(r.x)); }, true},
     {"Add", kHidden, [](Kernels& k, const Rows& r) { k.Add(r.x, r.y); }},
     {"AddRows", kHidden,
      [](Kernels& k, const Rows& r) { k.AddRows(r.x, r.gain); }},
@@ -194,7 +198,7 @@ const RowOperation kRowOperations[] = {
 };
 
 void RowByRow(benchmark::State& state, const RowOperation& operation) {
-  Bench b(state);
+  Bench b(state, operation.bf16);
   const std::vector<int64_t> sizes = {b.rows, operation.columns};
   // Zeros keep what works in place from drifting into subnormal numbers.
   const Rows rows{.x = b.Values(sizes),

@@ -1,4 +1,4 @@
-// A "reader" is one head of one query. A task takes up to 64 consecutive
+// A "reader" is one head of one query. A task takes up to kReaders consecutive
 // readers of one key head through the keys, a block at a time. Scores have a
 // row for each key and a lane for each reader, so that softmax needs no sum
 // across lanes, and keys and values are multiplied where they lie.
@@ -27,7 +27,7 @@ HWY_BEFORE_NAMESPACE();
 namespace temper::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kReaders = 64;
+constexpr int64_t kReaders = kLanes == 16 ? 128 : 96;
 // Changing this changes the bits of the forward pass.
 constexpr int64_t kKeys = 96;
 
@@ -49,7 +49,7 @@ std::vector<Task> PlanTasks(const AttentionLayout& layout,
   const int64_t group = grids.query.columns / grids.key.columns;
   const bool plenty =
       grids.query.rows * group * key_heads >= kReaders * threads;
-  const int64_t most = plenty ? kReaders : kReaders / 4;
+  const int64_t most = plenty ? kReaders : 16;
   std::vector<Task> tasks;
   const auto add = [&](Task task, int64_t begin) {
     task.readers = Chunk(begin, most, task.span.query_count * group);
@@ -109,6 +109,7 @@ class Readers {
     PerReader totals{};
     for (Range keys = FirstKeys(); keys.count > 0; keys = NextKeys(keys)) {
       const Grid scores = Score(grids.key, keys, queries, score_space);
+      const Grid values = KeyBlock(grids.value, keys);
       PerReader shrinks;
       ForLanes(count_, [&](Lanes lanes) TEMPER_INLINE {
         const Vec old_peak = lanes.Load(peaks.data());
@@ -118,6 +119,8 @@ class Readers {
         }
         Vec total = Splat(0);
         for (int64_t key = 0; key < keys.count; ++key) {
+          // Values are read down their columns, which no prefetcher follows.
+          if (lanes.at < head_dim_) __builtin_prefetch(values[key] + lanes.at);
           const Vec weight = Exp(lanes.Load(scores[key]) - peak);
           lanes.Store(weight, scores[key]);
           total += weight;
@@ -131,7 +134,7 @@ class Readers {
       for (int64_t i = 0; i < count_; ++i) {
         Scale(outputs[i], shrinks[i], outputs[i]);
       }
-      AddProduct({scores, true, KeyBlock(grids.value, keys)}, outputs);
+      AddProduct({scores, true, values}, outputs);
     }
     for (int64_t i = 0; i < count_; ++i) {
       Scale(outputs[i], totals[i] == 0 ? 0 : 1 / totals[i],
@@ -234,7 +237,7 @@ class Readers {
   }
   Grid Transposed(const Grid& rows) {
     const Grid columns = Take(head_dim_, count_, kReaders);
-    TransposeBlock(isa_, rows, columns);
+    TransposeBlock(isa_, AsStored(rows), columns);
     return columns;
   }
 

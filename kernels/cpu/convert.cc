@@ -15,7 +15,7 @@ namespace temper::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 // Short rows far apart defeat the hardware's prefetcher.
-constexpr int64_t kRowsAhead = 16;
+constexpr int64_t kRowsAhead = 32;
 
 template <typename T>
 void WidenRows(const Stored in, const Grid out) {
@@ -138,21 +138,39 @@ HWY_INLINE void TransposeSquare(std::array<Vec, kLanes>& square) {
   if constexpr (2 * kGroup < kLanes) TransposeSquare<2 * kGroup>(square);
 }
 
-HWY_MAYBE_UNUSED void TransposeBlock(const Grid in, const Grid out) {
-  ForLanes(in.rows, [&](Lanes down) TEMPER_INLINE {
+// Reads a few rows side by side, so that it writes whole cache lines.
+template <typename T>
+void TransposeRows(const Stored in, const Grid out) {
+  constexpr int64_t kSideBySide = 32;
+  constexpr int64_t kAhead = 128 / sizeof(T);
+  for (int64_t first = 0; first < in.rows; first += kSideBySide) {
+    const int64_t rows = Chunk(first, kSideBySide, in.rows).count;
     ForLanes(in.columns, [&](Lanes across) TEMPER_INLINE {
-      std::array<Vec, kLanes> square;
-      HWY_UNROLL(16)
-      for (int i = 0; i < kLanes; ++i) {
-        square[i] = i < down.count ? across.Load(in[down.at + i]) : Splat(0);
-      }
-      TransposeSquare(square);
-      HWY_UNROLL(16)
-      for (int i = 0; i < kLanes; ++i) {
-        if (i < across.count) down.Store(square[i], out[across.at + i]);
-      }
+      ForLanes(rows, [&](Lanes down) TEMPER_INLINE {
+        const T* from = in.Row<T>(first + down.at);
+        std::array<Vec, kLanes> square;
+        HWY_UNROLL(16)
+        for (int i = 0; i < kLanes; ++i, from += in.stride) {
+          square[i] = i < down.count ? across.Load(from) : Splat(0);
+          __builtin_prefetch(from + across.at + kAhead);
+        }
+        TransposeSquare(square);
+        float* to = out[across.at] + first;
+        HWY_UNROLL(16)
+        for (int i = 0; i < kLanes; ++i, to += out.stride) {
+          if (i < across.count) down.Store(square[i], to);
+        }
+      });
     });
-  });
+  }
+}
+
+HWY_MAYBE_UNUSED void TransposeBlock(const Stored& in, const Grid& out) {
+  if (in.storage == Storage::kBFloat16) {
+    TransposeRows<hwy::bfloat16_t>(in, out);
+  } else {
+    TransposeRows<float>(in, out);
+  }
 }
 
 HWY_MAYBE_UNUSED void RoundBlock(const Grid in, const Stored out,
@@ -196,7 +214,7 @@ void WidenBlock(CpuIsa isa, const Stored& in, const Grid& out) {
   TEMPER_FOR_ISA(isa, WidenBlock)(in, out);
 }
 
-void TransposeBlock(CpuIsa isa, const Grid& in, const Grid& out) {
+void TransposeBlock(CpuIsa isa, const Stored& in, const Grid& out) {
   TEMPER_FOR_ISA(isa, TransposeBlock)(in, out);
 }
 

@@ -12,8 +12,8 @@ namespace temper::kernels::cpu {
 // Writes `in` to `out` in fp32.
 void WidenBlock(CpuIsa isa, const Stored& in, const Grid& out);
 
-// Writes in[i][j] to out[j][i].
-void TransposeBlock(CpuIsa isa, const Grid& in, const Grid& out);
+// Writes in[i][j] to out[j][i], in fp32. `in` is in fp32 or bf16.
+void TransposeBlock(CpuIsa isa, const Stored& in, const Grid& out);
 
 // With AVX-512, the two below require AVX512-BF16.
 

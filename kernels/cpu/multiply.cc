@@ -149,15 +149,21 @@ class Tile {
     std::array<const float*, kRows> rows;
     HWY_UNROLL(12)
     for (int i = 0; i < kRows; ++i) Pin(rows[i] = left + i * row_step);
-    for (int64_t k = 0; k < rounds * kUnroll; k += kUnroll) {
+    for (; rounds > 0; --rounds) {
       HWY_UNROLL(12)
       for (int u = 0; u < kUnroll; ++u) {
-        Step([&](int i) TEMPER_INLINE { return rows[i][k + u]; }, right);
+        Step([&](int i) TEMPER_INLINE { return rows[i][u]; }, right);
         right += right_step;
-        if constexpr (!kGapless) Pin(right);
+        if (!kGapless || u == kUnroll - 1) Pin(right);
+      }
+      HWY_UNROLL(12)
+      for (const float*& row : rows) {
+        Pin(row += kUnroll);
+        // The next tile's rows come from the L3 cache or from memory.
+        __builtin_prefetch(row + kRows * row_step);
       }
     }
-    left += rounds * kUnroll;
+    left = rows[0];
   }
 
   HWY_INLINE void AddTransposedRounds(int64_t rounds, const float*& left,

@@ -15,13 +15,13 @@
 namespace temper::kernels::cpu {
 namespace {
 
-// A panel takes about a third of the L2 cache of the CPUs that have `isa`.
+// A panel takes up to two fifths of the L2 cache of the CPUs that have `isa`.
 struct PanelShape {
   int64_t depth = 0;
   int64_t columns = 0;
 };
 constexpr PanelShape PanelOf(CpuIsa isa) {
-  return isa == CpuIsa::kAvx2 ? PanelShape{800, 2 * StripColumns(isa)}
+  return isa == CpuIsa::kAvx2 ? PanelShape{1024, 2 * StripColumns(isa)}
                               : PanelShape{1600, StripColumns(isa)};
 }
 
@@ -83,9 +83,14 @@ Stored InBf16(CpuIsa isa, const Stored& block, Staging& staging) {
 void PackFp32(CpuIsa isa, const Operand& matrix, const Grid& out) {
   const Stored& stored = matrix.stored;
   if (!matrix.transposed) return WidenBlock(isa, stored, out);
+  if (stored.storage == Storage::kFloat32 ||
+      stored.storage == Storage::kBFloat16) {
+    return TransposeBlock(isa, stored, out);
+  }
   Staging staging;
   ForBlocks(stored.rows, stored.columns, 16, [&](Range down, Range across) {
-    TransposeBlock(isa, InFp32(isa, stored.Block(down, across), staging),
+    TransposeBlock(isa,
+                   AsStored(InFp32(isa, stored.Block(down, across), staging)),
                    out.Block(across, down));
   });
 }
@@ -99,7 +104,7 @@ void PackRightPairs(CpuIsa isa, const Operand& right, const Grid& out) {
               const Stored halves =
                   InBf16(isa, stored.Block(down, across), staging);
               if (right.transposed) {
-                TransposeBlock(isa, AsPairs(halves),
+                TransposeBlock(isa, AsStored(AsPairs(halves)),
                                out.Block({across.begin / 2}, down));
               } else {
                 PairRows(isa, halves, out.Block({down.begin / 2}, across));
@@ -116,10 +121,13 @@ void PackLeftPairs(CpuIsa isa, const Operand& left, const Grid& out) {
   Staging staging;
   ForBlocks(left.rows(), left.columns(), 64, [&](Range down, Range across) {
     const Grid wide = staging.Shaped(down.count, across.count);
-    TransposeBlock(isa, left.Block(down, across).stored.AsGrid(), wide);
+    TransposeBlock(isa, left.Block(down, across).stored, wide);
     RoundBlock(isa, wide, halves.Block(down, across), /*whole_pairs=*/true);
   });
 }
+
+// Whether rows this far apart all fall into one set of the L1 cache.
+bool Collides(int64_t stride) { return stride % 1024 == 0; }
 
 struct Task {
   Range rows;
@@ -151,7 +159,7 @@ class BlockedProduct {
         isa_(workers.isa()),
         shape_(PanelOf(isa_)),
         pairs_(pairs),
-        panels_(workers.Borrow(workers.threads() * panel_words())) {}
+        space_(workers.Borrow(workers.threads() * panel_words())) {}
 
   void Run(absl::Span<const Factors> terms, const Grid& out, const Ends& ends) {
     const int64_t pass_rows =
@@ -165,6 +173,13 @@ class BlockedProduct {
  private:
   template <typename T>
   using Few = absl::InlinedVector<T, 8>;
+
+  // What a thread has packed: some columns of every term of a pass.
+  struct Strip {
+    Range columns;
+    Few<Segment> segments;
+  };
+  using Panel = absl::InlinedVector<Strip, 2>;
 
   int64_t panel_words() const { return shape_.depth * shape_.columns; }
 
@@ -198,21 +213,31 @@ class BlockedProduct {
     Few<Workers::Scratch> copies;
     Few<Grid> lefts;
     for (const Factors& term : pass) {
-      lefts.push_back(PrepareLeft(term.left, copies));
+      lefts.push_back(PrepareLeft(term.left, out.columns <= kThin, copies));
     }
     const std::vector<Task> tasks =
         PlanTasks(out.rows, out.columns, shape_.columns, workers_.threads());
+    std::vector<Panel> panels(workers_.threads());
     workers_.Run(std::ssize(tasks), [&](int64_t task, int thread) {
-      RunTask(pass, lefts, tasks[task], out, ends,
-              panels_.get() + thread * panel_words());
+      const auto [rows, columns] = tasks[task];
+      Panel& panel = panels[thread];
+      if (panel.empty() || panel.front().columns.begin != columns.begin) {
+        panel = Pack(pass, columns, space_.get() + thread * panel_words());
+      }
+      Stream(lefts, rows, panel, out, ends);
     });
   }
 
   // Returns `left` with rows that run along k: in place, or else as a copy.
-  Grid PrepareLeft(const Operand& left, Few<Workers::Scratch>& copies) {
-    if (!pairs_ && !left.transposed) return left.stored.AsGrid();
+  Grid PrepareLeft(const Operand& left, bool thin,
+                   Few<Workers::Scratch>& copies) {
+    const bool spread = !thin && Collides(left.stored.stride);
+    if (!pairs_ && !left.transposed && !spread) {
+      return left.stored.AsGrid();
+    }
     const int64_t words = Words(left.columns());
-    const int64_t stride = RoundUp(words, kLineWords);
+    int64_t stride = RoundUp(words, kLineWords);
+    if (Collides(stride)) stride += kLineWords;
     copies.push_back(workers_.Borrow(left.rows() * stride));
     const Grid copy{copies.back().get(), left.rows(), words, stride};
     workers_.ForRanges(
@@ -225,32 +250,29 @@ class BlockedProduct {
     return copy;
   }
 
-  void RunTask(absl::Span<const Factors> pass, absl::Span<const Grid> lefts,
-               const Task& task, const Grid& out, const Ends& ends,
-               float* panel) const {
-    struct Strip {
-      Range columns;
-      Few<Segment> segments;
-    };
-    absl::InlinedVector<Strip, 2> strips;
-    for (Range columns{task.columns.begin};
-         columns.end() < task.columns.end();) {
-      columns = Chunk(columns.end(), StripColumns(isa_), task.columns.end());
-      Strip& strip = strips.emplace_back(Strip{columns});
+  Panel Pack(absl::Span<const Factors> pass, Range all, float* space) const {
+    Panel panel;
+    for (Range columns{all.begin}; columns.end() < all.end();) {
+      columns = Chunk(columns.end(), StripColumns(isa_), all.end());
+      Strip& strip = panel.emplace_back(Strip{columns});
       for (const auto& [left, right] : pass) {
-        const Grid packed{panel, Words(right.rows()), columns.count,
+        const Grid packed{space, Words(right.rows()), columns.count,
                           RoundUp(columns.count, 8)};
         (pairs_ ? PackRightPairs : PackFp32)(
             isa_, right.Block({0, right.rows()}, columns), packed);
         strip.segments.push_back({.right = packed});
-        panel = packed[packed.rows];
+        space = packed[packed.rows];
       }
     }
-    // The later strips find these rows of the left operands in the cache.
-    for (int64_t row = task.rows.begin; row < task.rows.end();
-         row += kTileRows) {
-      const Range rows = Chunk(row, kTileRows, task.rows.end());
-      for (auto& [columns, segments] : strips) {
+    return panel;
+  }
+
+  // Takes a few rows at a time, which later strips then find in the cache.
+  void Stream(absl::Span<const Grid> lefts, Range all, Panel& panel,
+              const Grid& out, const Ends& ends) const {
+    for (Range rows{all.begin}; rows.end() < all.end();) {
+      rows = Chunk(rows.end(), 2 * kTileRows, all.end());
+      for (auto& [columns, segments] : panel) {
         for (size_t i = 0; i < segments.size(); ++i) {
           segments[i].left = lefts[i].Rows(rows);
         }
@@ -268,7 +290,7 @@ class BlockedProduct {
   CpuIsa isa_;
   PanelShape shape_;
   bool pairs_;
-  Workers::Scratch panels_;
+  Workers::Scratch space_;
 };
 
 // The gradient of a low-rank factor, where k counts tokens. A task takes a
@@ -318,10 +340,7 @@ void AddByDots(CpuIsa isa, const Factors& term, const Grid& out) {
   Staging staging;
   ForBlocks(right.rows, right.columns, 4, [&](Range down, Range across) {
     const Grid wide = InFp32(isa, right.Block(down, across), staging);
-    AddDots(
-        isa, left.Columns(across),
-        {wide.data, Storage::kFloat32, wide.rows, wide.columns, wide.stride},
-        out.Columns(down));
+    AddDots(isa, left.Columns(across), AsStored(wide), out.Columns(down));
   });
 }
 

@@ -87,8 +87,8 @@ Problem RandomProblem(uint64_t seed) {
   const int64_t n = pick({1, 7, 8, 16, 24, 33, 64, 80, m > 100 ? 65 : 203});
   Problem problem{.start = samples.Values({m, n})};
   for (int64_t terms = pick({1, 1, 2, 3}); terms > 0; --terms) {
-    const int64_t k =
-        pick({0, 1, 16, 31, 64, 192, m * n > 4000 ? 97 : pick({801, 3300})});
+    const int64_t k = pick(
+        {0, 1, 16, 31, 64, 192, m * n > 4000 ? 97 : pick({1025, 2048, 3300})});
     problem.terms.push_back(
         {random.Below(3) == 0 ? samples.Values({k, m}).t()
                               : samples.Values({m, k}),

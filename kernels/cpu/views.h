@@ -77,6 +77,10 @@ struct Stored {
   Grid AsGrid() const { return {Row<float>(0), rows, columns, stride}; }
 };
 
+inline Stored AsStored(const Grid& grid) {
+  return {grid.data, Storage::kFloat32, grid.rows, grid.columns, grid.stride};
+}
+
 // A stored matrix, or its transpose.
 struct Operand {
   Stored stored;
