@@ -162,6 +162,37 @@ Record& RecordFor(const Check& check, const std::string& platform,
                                      : golden.platforms[platform];
 }
 
+// Returns the command that accepts what failed in `report`.
+std::string RefreshHint(const Case& test, const Report& report) {
+  std::vector<std::string> failed;
+  bool costs = false;
+  for (const Finding& finding : report.findings) {
+    const Check* check = FindCheck(test.checks, finding.subject);
+    if (check == nullptr || finding.verdict != Verdict::kFailed) continue;
+    failed.push_back(check->metric);
+    costs |= check->measures_cost();
+  }
+  return absl::StrCat(
+      "If the change is intended, run:\n  bazel run //tools:refresh_golden -- ",
+      test.folder.string(),
+      costs ? absl::StrCat(" --metrics '", absl::StrJoin(failed, ","), "'")
+            : "",
+      "\n");
+}
+
+// `own` is what the run must meet whatever the golden file says.
+Report Advise(const Case& test, Report against_golden, const Report& own) {
+  Report report = std::move(against_golden);
+  if (!report.passed()) report.advice = RefreshHint(test, report);
+  if (!own.passed()) {
+    report.advice +=
+        "A run that is unsound, or that a variant or a resume differs from, "
+        "cannot be refreshed. Fix the cause.\n";
+  }
+  report.Add(own);
+  return report;
+}
+
 }  // namespace
 
 absl::StatusOr<Report> TestCase(const Case& test, const Workplace& workplace,
@@ -170,9 +201,8 @@ absl::StatusOr<Report> TestCase(const Case& test, const Workplace& workplace,
   const Strictness strictness{.exact = options.exact};
   if (options.from.has_value()) {
     ABSL_ASSIGN_OR_RETURN(const Results actual, Adopt(test, *options.from));
-    Report report = Compare(golden, actual, test.checks, strictness);
-    report.Add(CheckSoundness(test, actual));
-    return report;
+    return Advise(test, Compare(golden, actual, test.checks, strictness),
+                  CheckSoundness(test, actual));
   }
   ABSL_ASSIGN_OR_RETURN(Runner runner, Runner::Create(test, workplace));
   ABSL_ASSIGN_OR_RETURN(const Run base, runner.RunBase());
@@ -193,9 +223,9 @@ absl::StatusOr<Report> TestCase(const Case& test, const Workplace& workplace,
       time->detail += "; only --config=perf enforces it";
     }
   }
-  report.Add(CheckSoundness(test, base.results));
-  report.Add(runner.CheckVariants(base, options.exact));
-  return report;
+  Report own = CheckSoundness(test, base.results);
+  own.Add(runner.CheckVariants(base, options.exact));
+  return Advise(test, std::move(report), own);
 }
 
 absl::StatusOr<std::string> RefreshCase(const Case& test,
@@ -227,23 +257,6 @@ absl::StatusOr<std::string> RefreshCase(const Case& test,
     ABSL_RETURN_IF_ERROR(WriteGoldenFile(test.folder / kGoldenFile, refreshed));
   }
   return lines;
-}
-
-std::string RefreshHint(const Case& test, const Report& report) {
-  std::vector<std::string> failed;
-  bool costs = false;
-  for (const Finding& finding : report.findings) {
-    const Check* check = FindCheck(test.checks, finding.subject);
-    if (check == nullptr || finding.verdict != Verdict::kFailed) continue;
-    failed.push_back(check->metric);
-    costs |= check->measures_cost();
-  }
-  return absl::StrCat(
-      "If the change is intended, run:\n  bazel run //tools:refresh_golden -- ",
-      test.folder.string(),
-      costs ? absl::StrCat(" --metrics '", absl::StrJoin(failed, ","), "'")
-            : "",
-      "\n");
 }
 
 }  // namespace temper::regression

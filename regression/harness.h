@@ -27,7 +27,7 @@ struct TestOptions {
 
 // Compares the base run with the golden file, and each variant and resume with
 // the base run. A time that is enforced gets several tries, and fails only if
-// none passes and at least two were steady.
+// none passes and at least two were steady. The report advises on failures.
 absl::StatusOr<Report> TestCase(const Case& test, const Workplace& workplace,
                                 const TestOptions& options);
 
@@ -47,9 +47,6 @@ struct RefreshOptions {
 absl::StatusOr<std::string> RefreshCase(const Case& test,
                                         const Workplace& workplace,
                                         const RefreshOptions& options);
-
-// Returns the sentence that tells how to accept a failing case's new values.
-std::string RefreshHint(const Case& test, const Report& report);
 
 }  // namespace temper::regression
 

@@ -86,8 +86,7 @@ TEST_F(HarnessTest, AChangeOfLossCannotBlessALeak) {
   const std::string lines = Must(Refresh(test));
   EXPECT_THAT(lines, HasSubstr("golden 1, actual 1.01"));
   EXPECT_THAT(lines, HasSubstr("mem-allocated-bytes: MOVED"));
-  EXPECT_THAT(RefreshHint(test, Check(test)),
-              HasSubstr("--metrics 'mem-allocated-bytes'"));
+  EXPECT_THAT(Check(test).advice, HasSubstr("--metrics 'mem-allocated-bytes'"));
   ASSERT_OK(Refresh(test, {.metrics = {"mem-allocated-bytes"}}));
   EXPECT_TRUE(Check(test).passed());
 }
@@ -109,6 +108,12 @@ TEST_F(HarnessTest, VariantsMayBeApproximateAndUseOtherMemory) {
                   .passed());
   EXPECT_FALSE(Check(With("", "VARIANTS: [{last: 1.0001, APPROXIMATE: 1e-5}]"))
                    .passed());
+}
+
+TEST_F(HarnessTest, AdvisesNoRefreshForAVariant) {
+  ASSERT_OK(Refresh(With("")));
+  EXPECT_THAT(Check(With("", "VARIANTS: [{last: 2}]")).advice,
+              testing::StartsWith("A run that is unsound, or that a variant"));
 }
 
 TEST_F(HarnessTest, ComparesResumes) {

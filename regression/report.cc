@@ -24,7 +24,7 @@ std::string Report::ToText() const {
                                                   : "  --    ",
                     subject, ": ", detail, "\n");
   }
-  return text;
+  return text + advice;
 }
 
 void Report::AddSummary(std::string_view subject, const Report& other) {

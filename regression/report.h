@@ -22,11 +22,13 @@ struct Finding {
 
 struct Report {
   std::vector<Finding> findings;
+  // What to do about the failures, as whole lines.
+  std::string advice;
 
   // Whether nothing failed.
   bool passed() const;
 
-  // Returns a line for each finding.
+  // Returns a line for each finding, and the advice.
   std::string ToText() const;
 
   void Add(const Report& other);

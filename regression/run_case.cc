@@ -33,8 +33,7 @@ absl::StatusOr<bool> RunCase(const Arguments& arguments) {
           {.exact = !arguments.options.contains(kAllowNondeterministic),
            .enforce_time = io::FirstVariable({"TEMPER_ENFORCE_TIME"}) == "1",
            .actual_file = outputs / kGoldenFile}));
-  absl::PrintF("%s%s", report.ToText(),
-               report.passed() ? "" : RefreshHint(test, report));
+  absl::PrintF("%s", report.ToText());
   return report.passed();
 }
 

@@ -104,8 +104,7 @@ absl::StatusOr<bool> CheckCase(Case test, const Workplace& workplace,
   ABSL_ASSIGN_OR_RETURN(
       const Report report,
       TestCase(test, workplace, {.enforce_time = true, .from = options.from}));
-  absl::PrintF("%s%s", report.ToText(),
-               report.passed() ? "" : RefreshHint(test, report));
+  absl::PrintF("%s", report.ToText());
   return report.passed();
 }
 
