@@ -16,6 +16,9 @@ Run it from the repository root, on an otherwise idle machine:
   benchmark.py dpo
   benchmark.py generate
   benchmark.py tokenize --rows 100000 1000000
+  benchmark.py sample-speech
+  benchmark.py read-speech --codec wav
+  benchmark.py whisper
 
 Each ratio is the first contestant's figure over another's.
 """
@@ -26,7 +29,16 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import generation, preference, tokenizing, training
+from benchmarks import (
+    generation,
+    preference,
+    speech_reading,
+    speech_sampling,
+    tokenizing,
+    training,
+    whisper,
+)
+from benchmarks.plot import bar_charts
 from benchmarks.report import describe_machine, print_report
 from support import REAL_MODEL, Job, TrainerError
 
@@ -35,6 +47,9 @@ JOBS = {
     "dpo": preference,
     "generate": generation,
     "tokenize": tokenizing,
+    "sample-speech": speech_sampling,
+    "read-speech": speech_reading,
+    "whisper": whisper,
 }
 
 
@@ -54,6 +69,7 @@ def parse_arguments() -> argparse.Namespace:
         add("--threads", type=int, default=os.process_cpu_count(), help="in all")
         add("--bf16", action="store_true", help="compute in bf16")
         add("--json", type=Path, help="also write the figures to this file")
+        add("--plot", type=Path, help="also draw speed and memory in this SVG file")
         add(
             "--run",
             nargs="+",
@@ -80,6 +96,8 @@ def main() -> None:
             raise SystemExit(str(error)) from None
     report = {"machine": describe_machine()} | report
     print_report(report)
+    if arguments.plot:
+        arguments.plot.write_text(bar_charts(report))
     if arguments.json:
         record = {"version": 1, "arguments": vars(arguments)} | report
         arguments.json.write_text(json.dumps(record, indent=2, default=str) + "\n")
