@@ -101,6 +101,10 @@ TEST(MergeTest, FourBitsMergeOntoWhatTrainingSawUnlessAskedOtherwise) {
   const double loss = TrainedLoss(bench, "a", Lora() + four_bit);
   EXPECT_EQ(Merge(bench, "a", "seen", four_bit)["merge_base"], "dequantized");
   EXPECT_NEAR(bench.Loss({"model=seen"}), loss, kTolerance);
+  EXPECT_TRUE(Exited(
+      bench.Run("merge", Lora("export_dir: out") +
+                             Words{"lora_paths=qlora=a", "adapter=qlora"}),
+      2, {"a was trained on 4-bit weights", "merge_base=original"}));
 
   EXPECT_EQ(
       Merge(bench, "a", "original",

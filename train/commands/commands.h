@@ -28,6 +28,10 @@ absl::Status PlanCommand(const Rank& rank, Config config, std::ostream& out);
 absl::Status QuickStartCommand(const Rank& rank, Config config,
                                std::ostream& out);
 
+// For a command that has no prompts to choose among `lora_paths`: drops them,
+// and if `adapter` is one of their names, makes it that one's folder.
+void UseOneAdapter(Config& config);
+
 }  // namespace temper::train
 
 #endif  // TEMPER_TRAIN_COMMANDS_COMMANDS_H_

@@ -12,6 +12,7 @@
 #include "train/modalities.h"
 #include "train/served_model.h"
 #include "train/store/export.h"
+#include "train/store/manifest.h"
 #include "train/store/run_folder.h"
 #include "train/store/tensor_files.h"
 
@@ -64,6 +65,19 @@ absl::Status CheckTarget(const fs::path& folder, const BaseModel& base,
   return Refuse("peft_config.export_dir: %s is in use. Choose a new folder%s.",
                 folder.string(),
                 merged ? ", or set overwrite_output_dir=true" : "");
+}
+
+// Whether `adapter` comes with the record of a run that had a 4-bit base.
+bool TrainedOnFourBits(const fs::path& adapter) {
+  const fs::path path =
+      adapter /
+      (io::IsFile(adapter / kManifestFile) ? kManifestFile : kFinishedFile);
+  const auto record =
+      RunRecord::FromJson(io::ReadJsonFile(path).value_or(io::Json()));
+  if (!record.ok()) return false;
+  RunRecord::Facts settings = record->settings;
+  return settings["quant_config.name"] == "bnb" ||
+         settings["quant_config.quantization_bit"] == "4";
 }
 
 absl::Status WriteWeights(const models::ModuleTree& tree,
@@ -136,15 +150,14 @@ absl::StatusOr<double> Compare(const Rank& rank, const BaseModel& base,
 absl::Status MergeCommand(const Rank& rank, Config config, std::ostream& out) {
   ABSL_ASSIGN_OR_RETURN(const peft::LoraParams params, MergeParams(config));
   const fs::path target = params.export_dir.value_or("");
-  config.serving = {};
+  UseOneAdapter(config);
   ABSL_ASSIGN_OR_RETURN(const WeightChoice choice,
                         WeightChoice::Make(rank, config));
   const BaseModel& base = choice.base;
   if (choice.adapters.empty()) {
     return Refuse(
         "There is no adapter to merge. Set peft_config.adapter_name_or_path, "
-        "or "
-        "output_dir to a finished LoRA run.");
+        "or output_dir to a finished LoRA run.");
   }
   ABSL_RETURN_IF_ERROR(
       CheckTarget(target, base, config.output.overwrite_output_dir));
@@ -162,6 +175,14 @@ absl::Status MergeCommand(const Rank& rank, Config config, std::ostream& out) {
   const bool dequantized = std::ranges::any_of(
       unmerged.base,
       [](const auto& entry) { return entry.second.four_bit.has_value(); });
+  if (!dequantized && params.merge_base != "original" &&
+      TrainedOnFourBits(choice.adapters.front().folder)) {
+    return Refuse(
+        "%s was trained on 4-bit weights. Give that run's quant_config to "
+        "merge "
+        "onto what it saw, or set peft_config.merge_base=original.",
+        choice.adapters.front().folder.string());
+  }
 
   const models::ModuleTree& tree = base.architecture.tree;
   const models::Sources merged = peft::MergeAdapter(
