@@ -248,7 +248,7 @@ absl::StatusOr<Launch> PlanLaunch(std::optional<int> nproc_per_node, int gpus,
                   kMaxLocalRanks);
   }
   Variables variables(environment);
-  const Launch launch = Plan(variables, nproc_per_node, gpus);
+  Launch launch = Plan(variables, nproc_per_node, gpus);
   ABSL_RETURN_IF_ERROR(variables.status());
   return launch;
 }

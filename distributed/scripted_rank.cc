@@ -79,7 +79,7 @@ absl::StatusOr<int> Main(const std::vector<std::string>& argv) {
   std::signal(SIGTERM, [](int) { signalled = 1; });
   ABSL_ASSIGN_OR_RETURN(const auto job,
                         Job::Connect(launch.placement, PatienceFor(action)));
-  const absl::Status outcome = job->Finish(Act(*job, action, culprit));
+  absl::Status outcome = job->Finish(Act(*job, action, culprit));
   if (!outcome.ok() && Reports(job->placement(), outcome)) return outcome;
   return ExitCode(outcome);
 }
