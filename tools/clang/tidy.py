@@ -152,7 +152,10 @@ def main() -> None:
     os.chdir(ROOT)
 
     sources = arguments.sources
-    flags = compile_flags(sorted(set(map(package_of, sources))))
+    # Other workspaces' packages are unknown to this one's Bazel.
+    ignored = tuple(Path(".bazelignore").read_text().split())
+    packages = {package_of(name) for name in sources if not name.startswith(ignored)}
+    flags = compile_flags(sorted(packages)) if packages else {}
     units = [Unit.scan(source, flags[source]) for source in sources if source in flags]
     if unbuilt := [source for source in sources if source not in flags]:
         print("Not compiled in this configuration, so not checked:", *unbuilt)

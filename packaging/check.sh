@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Usage: packaging/check.sh archive|clone|conda|workspace
+#
+# Installs Temper in one of the ways of docs/install.md, and uses it from a
+# scratch folder.
+set -euo pipefail
+shopt -s inherit_errexit
+
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+cd "$root"
+cache=$(dirname "$(dirname "$(third_party/install_env.sh bazel)")")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Runs a command that cannot see the build's cache.
+without_cache() {
+  # shellcheck disable=SC2016
+  unshare --map-root-user --mount sh -c 'mount -t tmpfs none "$0" && exec "$@"' "$cache" "$@"
+}
+
+# Usage: use COMMAND...
+# The quick start with a fresh download, MKL's kernels, and the Parquet module.
+use() {
+  cd "$scratch"
+  export HF_HUB_CACHE="$scratch/hub"
+  "$@" | grep '^After: '
+  ls "$HF_HUB_CACHE"/models--*/snapshots/*/model.safetensors
+  local model="model=$root/models/testdata/llama"
+  "$@" train "$model" train_dataset=outputs/quick-start/example.jsonl max_steps=2 \
+    kernel_config=reference nproc_per_node=2 output_dir=reference
+  "$@" batches "$model" "train_dataset=$root/data/files/testdata/types.parquet" \
+    'columns={text: coded}' max_steps=1 | grep -c input_ids
+}
+
+check_archive() {
+  local archive
+  archive=$(tools/bazel run //packaging:archive -- "$scratch")
+  mkdir "$scratch/my programs"
+  tar -xf "$archive" -C "$scratch/my programs" --strip-components=1
+  ln -s "$scratch/my programs/bin/temper" "$scratch/temper"
+  use without_cache "$scratch/temper"
+}
+
+check_conda() {
+  local channel installer
+  channel=$(tools/bazel run //packaging:conda -- "$scratch")
+  installer=$(type -P micromamba || type -P mamba || type -P conda || ls "$cache"/micromamba-*/micromamba)
+  MAMBA_ROOT_PREFIX="$cache/mamba" CONDA_PKGS_DIRS="$cache/mamba/pkgs" "$installer" create --yes \
+    --prefix "$scratch/env" --override-channels -c "file://$channel" -c conda-forge temper
+  use without_cache "$scratch/env/bin/temper"
+}
+
+# Runs in a subshell, so that the clone's Bazel server and outputs go with it.
+check_clone() (
+  git clone --quiet "file://$root" "$scratch/clone"
+  cd "$scratch/clone"
+  trap 'tools/bazel clean --expunge' EXIT
+  tools/bazel run //tools:trainer | grep '^After: '
+)
+
+check_workspace() (
+  cd examples/workspace
+  trap 'tools/bazel clean --expunge' EXIT
+  tools/bazel build //...
+  for source in use_*.cc; do "bazel-bin/${source%.cc}"; done | diff expected_output.txt -
+  if [[ -e $(tools/bazel info output_base)/external/libtorch ]]; then
+    echo "error: the example fetched LibTorch." >&2
+    exit 1
+  fi
+)
+
+"check_${1:?usage: packaging/check.sh archive|clone|conda|workspace}"
+echo "The $1 works."
