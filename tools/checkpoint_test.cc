@@ -231,6 +231,10 @@ TEST(OutputFolderTest, NothingIsOverwrittenUnasked) {
   EXPECT_FALSE(fs::exists(bench.Path("a/checkpoint-2")));
   EXPECT_EQ(bench.Read("a/notes.txt"), "mine");
 
+  bench.Write("mine/run.yaml", "# My own config.");
+  EXPECT_TRUE(Exited(bench.Run("train", kAuto + Words{"output_dir=mine"}), 2,
+                     {"mine/run.yaml"}));
+
   bench.Write("theirs/model.safetensors", "weights");
   for (const Words& resume : {Words{}, kAuto}) {
     EXPECT_TRUE(Exited(bench.Run("train", resume + Words{"output_dir=theirs"}),

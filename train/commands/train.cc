@@ -16,6 +16,7 @@
 #include "train/optimizers/optimizers.h"
 #include "train/settings.h"
 #include "train/stop_signal.h"
+#include "train/store/manifest.h"
 #include "train/text/text_model.h"
 
 namespace temper::train {
@@ -35,6 +36,7 @@ class Training {
     ABSL_ASSIGN_OR_RETURN(strategy_, ChooseStrategy(rank_.mesh(), config_));
     ABSL_RETURN_IF_ERROR(OpenModel());
     ABSL_RETURN_IF_ERROR(OpenData());
+    ABSL_RETURN_IF_ERROR(FitMemoryBeforeDownload());
     ABSL_RETURN_IF_ERROR(OpenWeights());
     ABSL_RETURN_IF_ERROR(MakeRecord());
 
@@ -44,7 +46,7 @@ class Training {
                              " has already finished."));
       return absl::OkStatus();
     }
-    ABSL_RETURN_IF_ERROR(FitMemory());
+    ABSL_RETURN_IF_ERROR(FitMemory(*assembly_));
     rank_.Say(Overview());
 
     CatchStopSignals();
@@ -99,8 +101,11 @@ class Training {
     ABSL_ASSIGN_OR_RETURN(
         base_, BaseModel::Open(rank_, model.model, model.model_revision,
                                {task_.head, model.mtp_num_layers}));
-    if (!base_.snapshot.commit.empty())
+    if (!base_.snapshot.commit.empty()) {
       config_.model.model_revision = base_.snapshot.commit;
+    }
+    ABSL_RETURN_IF_ERROR(
+        VerifyIfCheckpoint(base_.snapshot.folder, rank_.world()));
     ABSL_RETURN_IF_ERROR(sharding::CheckUlysses(base_.architecture.heads,
                                                 base_.architecture.key_heads,
                                                 rank_.context().size()));
@@ -195,11 +200,22 @@ class Training {
         where, earlier.steps);
   }
 
-  absl::Status FitMemory() {
+  absl::Status FitMemoryBeforeDownload() {
+    if (base_.snapshot.commit.empty() || folder_->finished())
+      return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
+                          ImagineBaseWeights(base_, config_));
+    ABSL_ASSIGN_OR_RETURN(
+        const auto assembly,
+        tuning_.Assemble(rank_, base_, weights.sources, config_.seed));
+    return FitMemory(*assembly);
+  }
+
+  absl::Status FitMemory(const peft::Assembly& assembly) {
     MemoryQuestion question =
         MemoryQuestionOf(rank_.mesh(), config_, strategy_,
                          rank_.job().placement().local_world_size);
-    question.assembly = assembly_.get();
+    question.assembly = &assembly;
     question.optimizer = optimizer_.get();
     question.bf16 = rank_.kernels().uses_bf16();
     question.largest = feeds_.train->info().largest;
@@ -252,7 +268,7 @@ class Training {
   absl::StatusOr<std::string> RunConfig() const {
     ABSL_ASSIGN_OR_RETURN(const registry::Value settings,
                           ResolveSettings(AsRun()));
-    return absl::StrCat("# To repeat this run: trainer ", task_name_,
+    return absl::StrCat(kRunConfigStart, "trainer ", task_name_,
                         " run.yaml output_dir=NEW_FOLDER\n",
                         registry::ToYaml(settings));
   }

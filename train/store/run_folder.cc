@@ -49,6 +49,12 @@ bool IsResultFile(const std::string& name) {
           absl::EndsWith(name, ".safetensors"));
 }
 
+// Files of the same names may be another program's, or the user's own.
+bool HoldsOurRun(const fs::path& folder) {
+  return absl::StartsWith(io::ReadFile(folder / kRunConfigFile).value_or(""),
+                          kRunConfigStart);
+}
+
 bool SameFolder(const fs::path& a, const fs::path& b) {
   std::error_code absent;
   return fs::equivalent(a, b, absent);
@@ -75,6 +81,11 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(
     const Rank& rank, const OutputConfig& config) {
   if (config.output_dir == "")
     return Refuse("output_dir is empty. Name a folder.");
+  // Ranks verify a checkpoint together, but may each have their own path to it.
+  const std::string resume = config.resume_from_checkpoint.value_or("");
+  ABSL_RETURN_IF_ERROR(rank.job().Agree(
+      {{"resume_from_checkpoint",
+        resume.empty() || resume == "auto" ? resume : "a folder"}}));
   ABSL_ASSIGN_OR_RETURN(const std::string name, rank.Broadcast(UniqueName()));
   std::unique_ptr<RunFolder> folder(new RunFolder(
       rank, config, config.output_dir.value_or("outputs/" + name)));
@@ -180,11 +191,9 @@ absl::Status RunFolder::ChooseStart() {
     ABSL_RETURN_IF_ERROR(At(mark.string(), record.status()));
     finished_ = *record;
   }
-  if (!finished_ && !io::IsFile(path_ / kRunConfigFile)) {
-    ABSL_RETURN_IF_ERROR(FindNewestCheckpoint());
-    return start_ ? absl::OkStatus() : RefuseUsed();
-  }
-  return FindNewestCheckpoint();
+  ABSL_RETURN_IF_ERROR(FindNewestCheckpoint());
+  if (start_ || finished_ || HoldsOurRun(path_)) return absl::OkStatus();
+  return RefuseUsed();
 }
 
 absl::Status RunFolder::RefuseUsed() const {
@@ -202,13 +211,13 @@ absl::Status RunFolder::RefuseUsed() const {
         path_.string(), kAdvice);
   }
   // What a run of ours left before it saved anything is worth nothing.
-  if (io::IsFile(path_ / kRunConfigFile) && io::IsFile(path_ / kMetricsFile)) {
-    return absl::OkStatus();
-  }
+  if (HoldsOurRun(path_)) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
                         io::ListFolder(path_));
   for (const fs::path& entry : entries) {
-    if (IsResultFile(entry.filename())) {
+    const std::string name = entry.filename();
+    if (IsResultFile(name) || name == kRunConfigFile || name == kMetricsFile ||
+        name == kTensorBoardFolder) {
       return Refuse("output_dir: %s already exists. %s.", entry.string(),
                     kAdvice);
     }

@@ -18,6 +18,7 @@
 namespace temper::train {
 
 inline constexpr std::string_view kRunConfigFile = "run.yaml";
+inline constexpr std::string_view kRunConfigStart = "# To repeat this run: ";
 // Written last, once the result is whole.
 inline constexpr std::string_view kFinishedFile = "finished.json";
 
