@@ -15,6 +15,7 @@
 #include "data/print_batches.h"
 #include "data/schedule.h"
 #include "io/fake_hub.h"
+#include "io/file.h"
 #include "io/json.h"
 #include "nlohmann/json.hpp"
 #include "registry/fields.h"
@@ -134,6 +135,29 @@ TEST_F(LoadTest, CountsWhatItCutsAndDrops) {
         "rows dropped, with no assistant turn to learn: 1"}) {
     EXPECT_THAT(data.summary, HasSubstr(line));
   }
+}
+
+TEST_F(LoadTest, PointsOutEmptyTurns) {
+  const LoadedData data =
+      Must(LoadRows(Exchange("", "a") + Exchange("q", " ")));
+  EXPECT_THAT(data.summary,
+              HasSubstr("empty user turn, trained on: 1 (rows.jsonl:1)"));
+  EXPECT_THAT(data.summary,
+              HasSubstr("empty reply, trained on: 1 (rows.jsonl:2)"));
+}
+
+TEST_F(LoadTest, CountsBytesThatTheTokenizerLoses) {
+  const fs::path model = runfiles_ / kModel;
+  // The byte-level spelling of 0x04.
+  const auto lossy = Must(tokenizer::Tokenizer::FromJson(
+      absl::StrReplaceAll(Must(io::ReadFile(model / "tokenizer.json")),
+                          {{"\"Ą\"", "\"ĄĄ\""}}),
+      Must(io::ReadFile(model / "tokenizer_config.json"))));
+  Write("rows.jsonl", Exchange("q", "a\x04"));
+  const LoadedData data = Must(LoadForTraining(
+      Must(Config("train_dataset: rows.jsonl")),
+      Must(tokenizer::ChatEncoder::Create(lossy, model, {})), options_));
+  EXPECT_THAT(data.summary, HasSubstr("no token for them: 1 (rows.jsonl:1)"));
 }
 
 TEST_F(LoadTest, RefusesDataWithNoTarget) {

@@ -26,6 +26,8 @@ using tokenizer::EncodedRow;
 constexpr size_t kWaveRowsPerThread = 512;
 constexpr size_t kWaveBytesPerThread = size_t{2} << 20;
 
+constexpr int64_t kRowsWorthProgress = 10'000;
+
 // What one record becomes.
 struct Encoded {
   bool pair = false;
@@ -43,6 +45,11 @@ bool IsEmptyReply(const tokenizer::Message& message) {
          absl::StripAsciiWhitespace(message.content).empty();
 }
 
+bool IsEmptyRequest(const tokenizer::Message& message) {
+  return message.role == "user" &&
+         absl::StripAsciiWhitespace(message.content).empty();
+}
+
 absl::Status AddConversation(const Conversation& conversation,
                              const ChatEncoder& encoder, Encoded& encoded) {
   if (conversation.messages.empty()) return Refuse("the row has no messages.");
@@ -53,6 +60,10 @@ absl::Status AddConversation(const Conversation& conversation,
   encoded.text_hash = hash.Bits(0);
   if (std::ranges::any_of(conversation.messages, IsEmptyReply)) {
     encoded.notes.emplace_back("conversations with an empty reply, trained on");
+  }
+  if (std::ranges::any_of(conversation.messages, IsEmptyRequest)) {
+    encoded.notes.emplace_back(
+        "conversations with an empty user turn, trained on");
   }
   ABSL_ASSIGN_OR_RETURN(EncodedChat chat, encoder.Encode(conversation));
   if (encoded.pair && chat.rows.size() > 1) {
@@ -171,7 +182,7 @@ class Tokenization {
             },
         .skipped = [&](const std::string& what,
                        int64_t line) { notes_.Add(what, Where(line)); }};
-    const absl::Status read = ReadRecords(path, sink);
+    absl::Status read = ReadRecords(path, sink);
     // A bad row that was read comes before whatever stopped the reader.
     ABSL_RETURN_IF_ERROR(RunWave(source));
     if (rows_read_ == rows_before_file_)
@@ -200,7 +211,7 @@ class Tokenization {
       ABSL_RETURN_IF_ERROR(Store(*results[i], wave[i].line));
       previous_line_ = wave[i].line;
     }
-    progress_.Update(rows_read_);
+    if (rows_read_ >= kRowsWorthProgress) progress_.Update(rows_read_);
     return absl::OkStatus();
   }
 
@@ -243,6 +254,10 @@ class Tokenization {
       result_.store->AddRow(origin);
       for (const EncodedRow& side : row) {
         result_.store->AddDocument(side.ids, side.is_target);
+        if (side.dropped_bytes > 0) {
+          notes_.Add("bytes left out, as the tokenizer has no token for them",
+                     Where(line), side.dropped_bytes);
+        }
       }
       result_.text_hashes.push_back(encoded.text_hash);
     }
