@@ -147,7 +147,7 @@ struct RowOperation {
 
 constexpr float kEpsilon = 1e-5F;
 
-const RowOperation kRowOperations[] = {
+constexpr RowOperation kRowOperations[] = {
     {"Widen", kHidden, [](Kernels& k, const Rows& r) { k.Widen({r.x}); }},
     {"Stash", kInner,
      [](Kernels& k, const Rows& r) { k.Unstash(k.Stash(r.x)); }, true},

@@ -58,8 +58,8 @@ Stored AsHalves(const Grid& words, int64_t columns) {
           2 * words.stride};
 }
 Grid AsPairs(const Stored& halves) {
-  return {static_cast<float*>(static_cast<void*>(halves.Row<uint16_t>(0))),
-          halves.rows, CeilDiv(halves.columns, 2), halves.stride / 2};
+  return {reinterpret_cast<float*>(halves.Row<uint16_t>(0)), halves.rows,
+          CeilDiv(halves.columns, 2), halves.stride / 2};
 }
 
 // These return `block` itself if it has the type, and else a copy in `staging`.
