@@ -1,5 +1,6 @@
 #include "regression/case.h"
 
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -88,7 +89,7 @@ absl::StatusOr<Variant> ReadVariant(const Value& given, const Value& args) {
   if (const Value* rtol = given.Find("APPROXIMATE")) {
     ABSL_ASSIGN_OR_RETURN(const double tolerance,
                           rtol->AsDouble("APPROXIMATE"));
-    if (!(tolerance > 0 && tolerance <= 0.05)) {
+    if (std::isnan(tolerance) || tolerance <= 0 || tolerance > 0.05) {
       return rtol->Expected("APPROXIMATE", "a tolerance above 0, up to 0.05");
     }
     variant.approximate = tolerance;

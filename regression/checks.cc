@@ -1,7 +1,7 @@
 #include "regression/checks.h"
 
 #include <algorithm>
-#include <optional>
+#include <cmath>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -86,7 +86,7 @@ absl::Status Tighten(const Value& given, Check& check) {
   const Value& number =
       named != nullptr && given.entries().size() == 1 ? *named : given;
   ABSL_ASSIGN_OR_RETURN(const double tolerance, number.AsDouble(key));
-  if (!(tolerance >= 0 && tolerance <= check.tolerance)) {
+  if (std::isnan(tolerance) || tolerance < 0 || tolerance > check.tolerance) {
     return number.Expected(
         key, absl::StrCat("0 to ", check.tolerance,
                           ", as a tolerance can only be tightened"));

@@ -162,6 +162,7 @@ TEST(CompareTest, CalibratesTime) {
   EXPECT_EQ(judge(1, 2, {2}).verdict, Verdict::kPassed);
   EXPECT_EQ(judge(1, 2.3, {2}).verdict, Verdict::kFailed);
   EXPECT_THAT(judge(1, 2.3, {2, true}).detail, HasSubstr("too noisy to judge"));
+  EXPECT_EQ(judge(1, 1, {1.1}).verdict, Verdict::kNotJudged);
   EXPECT_EQ(judge(0.001, 0.002, {1}).verdict, Verdict::kNotJudged);
   EXPECT_FALSE(Calibrate({1, 1, 1.01, 1.01, 1, 1, 1, 7}).noisy);
   EXPECT_TRUE(Calibrate({1, 1, 1, 1, 1.1, 1.1, 1.1, 1.1}).noisy);

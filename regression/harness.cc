@@ -39,26 +39,29 @@ bool IsNoisy(const Results& results) {
   return time != nullptr && time->calibration.value_or(Calibration{}).noisy;
 }
 
-// Runs the case again until its time passes or the tries are used up.
+// Runs the case again until two steady runs agree, so that one lucky or unlucky
+// run decides nothing.
 absl::StatusOr<Finding> EnforceTime(const Results& golden, Results actual,
                                     const Check& check, Runner& runner) {
-  std::vector<Finding> failures;
-  Finding noisy;
+  int passes = 0;
+  int failures = 0;
   for (int tries = 1;; ++tries) {
     Finding finding = CompareOne(golden, actual, check);
-    if (finding.verdict == Verdict::kFailed) {
-      failures.push_back(std::move(finding));
-    } else if (IsNoisy(actual) &&
-               golden.RecordedOn(actual.platform, check.metric) != nullptr) {
-      noisy = std::move(finding);
-    } else {
+    if (finding.verdict != Verdict::kNotJudged) {
+      int& count = finding.verdict == Verdict::kPassed ? passes : failures;
+      if (++count == 2) return finding;
+    } else if (!IsNoisy(actual) ||
+               golden.RecordedOn(actual.platform, check.metric) == nullptr) {
       return finding;
     }
     if (tries == kTimingTries) break;
     ABSL_ASSIGN_OR_RETURN(Run run, runner.RunBase());
     actual = std::move(run.results);
   }
-  return failures.size() >= 2 ? failures.back() : noisy;
+  return Finding{check.metric, Verdict::kNotJudged,
+                 absl::StrFormat("too noisy to judge: of %d runs, %d passed, "
+                                 "%d failed and the rest were not steady",
+                                 kTimingTries, passes, failures)};
 }
 
 // Replaces the time in `actual` by that of the median steady run, if any.

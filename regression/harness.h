@@ -26,8 +26,8 @@ struct TestOptions {
 };
 
 // Compares the base run with the golden file, and each variant and resume with
-// the base run. A time that is enforced gets several tries, and fails only if
-// none passes and at least two were steady. The report advises on failures.
+// the base run. A time that is enforced is measured until two steady runs
+// agree. The report advises on failures.
 absl::StatusOr<Report> TestCase(const Case& test, const Workplace& workplace,
                                 const TestOptions& options);
 

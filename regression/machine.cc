@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <fstream>
 #include <map>
 
@@ -15,28 +16,33 @@ namespace temper::regression {
 namespace {
 
 constexpr int kSamples = 12;
-// The middle half of the samples may span this share of their median.
-constexpr double kMaxSpread = 0.03;
+// How far the speeds before and after a run may be apart.
+constexpr double kMaxDrift = 0.04;
+// How far the slow quarter of all samples may lie above that speed.
+constexpr double kMaxSpread = 0.15;
 
-// Stored calibrations depend on this work. It must never change.
-__attribute__((noinline, aligned(64))) double TimeProduct() {
-  constexpr size_t kSize = 128;
-  constexpr int kRepeats = 24;
-  const std::vector<float> left(kSize * kSize, 0.5F);
-  const std::vector<float> right(kSize * kSize, 0.25F);
-  [[maybe_unused]] volatile float sink = 0;
+using Lanes = float __attribute__((vector_size(32)));
+
+// A tile of a matrix product, summed in registers as the kernels' are. Sums in
+// memory make the time depend on addresses. Stored calibrations depend on this
+// work, so changing it means recording every time again.
+__attribute__((noinline, aligned(64), target("avx2"))) double TimeProduct() {
+  constexpr size_t kDepth = 256;
+  constexpr size_t kRows = 8;
+  constexpr int kRepeats = 24000;
+  const std::vector<float> left(kDepth * kRows, 0.5F);
+  const Lanes right = {1, 2, 3, 4, 5, 6, 7, 8};
+  Lanes sums[kRows] = {};
   const auto start = std::chrono::steady_clock::now();
   for (int repeat = 0; repeat < kRepeats; ++repeat) {
-    for (size_t i = 0; i < kSize; ++i) {
-      float row[kSize] = {};
-      for (size_t k = 0; k < kSize; ++k) {
-        const float factor = left[i * kSize + k];
-        for (size_t j = 0; j < kSize; ++j) {
-          row[j] += factor * right[k * kSize + j];
-        }
-      }
-      sink = row[i];
+    for (size_t k = 0; k < kDepth; ++k) {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kRows; ++i) sums[i] += left[k * kRows + i] * right;
     }
+  }
+  [[maybe_unused]] volatile float sink = 0;
+  for (const Lanes& sum : sums) {
+    for (int lane = 0; lane < 8; ++lane) sink = sum[lane];
   }
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
       .count();
@@ -73,11 +79,18 @@ void SampleSpeed(std::vector<double>& samples) {
 }
 
 Calibration Calibrate(std::vector<double> samples) {
+  const auto half = std::ssize(samples) / 2;
+  std::sort(samples.begin(), samples.begin() + half);
+  std::sort(samples.begin() + half, samples.end());
+  // Interference only ever slows a sample, so the lower quartile is steadiest.
+  const double before = samples[half / 4];
+  const double after = samples[half + half / 4];
+  const double seconds = (before + after) / 2;
   std::ranges::sort(samples);
-  const size_t count = samples.size();
-  const double median = samples[count / 2];
-  const double spread = samples[count * 3 / 4] - samples[count / 4];
-  return {.seconds = median, .noisy = spread > kMaxSpread * median};
+  const double slow = samples[samples.size() * 3 / 4];
+  return {.seconds = seconds,
+          .noisy = std::abs(before - after) > kMaxDrift * seconds ||
+                   slow > (1 + kMaxSpread) * seconds};
 }
 
 }  // namespace temper::regression

@@ -19,7 +19,7 @@ std::string ThisPlatform();
 // the kernels, so that a slower kernel cannot excuse itself.
 void SampleSpeed(std::vector<double>& samples);
 
-// Sums up the samples from before and after a run. Requires at least one.
+// Sums up the samples from before a run, followed by as many from after it.
 Calibration Calibrate(std::vector<double> samples);
 
 }  // namespace temper::regression

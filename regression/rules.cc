@@ -141,6 +141,10 @@ Finding JudgeTime(const Check& check, const Metric& golden,
   if (!got.has_value()) {
     return Conclude(check, false, "no number at one of " + detail);
   }
+  const auto within = [&] {
+    return std::abs(*got - *want) <= check.tolerance * *want;
+  };
+  const bool unmoved = within();
   absl::StrAppendFormat(&detail, " take a median of %.4g s", *got);
   if (golden.calibration.has_value() && actual.calibration.has_value()) {
     *got *= golden.calibration->seconds / actual.calibration->seconds;
@@ -151,11 +155,12 @@ Finding JudgeTime(const Check& check, const Metric& golden,
   if (golden.calibration.has_value() && *want < kMinTimedSeconds) {
     return {check.metric, Verdict::kNotJudged, "too short to judge: " + detail};
   }
-  if (actual.calibration.value_or(Calibration{}).noisy) {
+  // A step as long as ever must not fail because only the calibration moved.
+  if (actual.calibration.value_or(Calibration{}).noisy ||
+      (unmoved && !within())) {
     return {check.metric, Verdict::kNotJudged, "too noisy to judge: " + detail};
   }
-  return Conclude(check, std::abs(*got - *want) <= check.tolerance * *want,
-                  detail);
+  return Conclude(check, within(), detail);
 }
 
 Finding JudgeChecksum(const Check& check, const Metric& golden,

@@ -145,7 +145,7 @@ absl::StatusOr<std::filesystem::path> Runner::RunTrainer(
   const auto folder = workplace_.scratch / test_.name / absl::StrCat(++runs_);
   ABSL_RETURN_IF_ERROR(io::Remove(folder));
   const bool generates = command == "generate";
-  const std::filesystem::path output = generates ? folder : folder / "output";
+  std::filesystem::path output = generates ? folder : folder / "output";
   Value config = Expand(args);
   if (!generates) config.Set("output_dir", Value::Text(output.string()));
   ABSL_RETURN_IF_ERROR(

@@ -153,7 +153,7 @@ double Highest(const std::vector<Point>& points) {
 
 std::string FirstToLast(const std::vector<Point>& points) {
   if (points.empty()) return "";
-  const std::string last = BriefNumber(points.back().value);
+  std::string last = BriefNumber(points.back().value);
   if (points.size() == 1) return last;
   return absl::StrCat(BriefNumber(points.front().value), " → ", last);
 }
