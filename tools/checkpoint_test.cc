@@ -14,8 +14,8 @@ namespace fs = std::filesystem;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-const Words kLora = {"peft_config={name: lora, r: 2, lora_dropout: 0.3}"};
-const Words kAuto = {"resume_from_checkpoint=auto"};
+Words Lora() { return {"peft_config={name: lora, r: 2, lora_dropout: 0.3}"}; }
+Words Auto() { return {"resume_from_checkpoint=auto"}; }
 
 void ExpectSameRun(const Workbench& bench, const std::string& a,
                    const std::string& b, const std::string& loss = "lm loss") {
@@ -44,7 +44,7 @@ TEST(CheckpointTest, ResumingWithinAnEpochOrAtItsEndChangesNoBit) {
         Words{"batching_strategy=dynamic_padding_free", "cutoff_len=64"}}) {
     const Workbench bench;
     const Words job =
-        kLora + batching + Words{"max_steps=15", "lr_scheduler_config=cosine"};
+        Lora() + batching + Words{"max_steps=15", "lr_scheduler_config=cosine"};
     bench.Train("whole", job + Words{"save_steps=1"});
     for (const std::string step : {"5", "7"}) {
       bench.Train(
@@ -113,7 +113,7 @@ TEST(CheckpointTest, ABrokenOneIsSkippedByAutoAndRefusedByName) {
                          in_a + Words{"resume_from_checkpoint=a/checkpoint-4"}),
                2, {"optimizer-00002", reason}));
     EXPECT_TRUE(
-        Exited(bench.Run("train", in_a + kAuto), 0,
+        Exited(bench.Run("train", in_a + Auto()), 0,
                {"checkpoint-4", reason, "Resuming from a/checkpoint-2"}));
     ExpectSameRun(bench, "whole", "a");
   }
@@ -121,7 +121,7 @@ TEST(CheckpointTest, ABrokenOneIsSkippedByAutoAndRefusedByName) {
 
 TEST(CheckpointTest, WhatWouldChangeTheRunIsRefusedByName) {
   const Workbench bench;
-  const Words job = kLora + Words{"lr_scheduler_config=linear"};
+  const Words job = Lora() + Words{"lr_scheduler_config=linear"};
   bench.Train("a", job + Words{"save_steps=2"});
   bench.Write("moved.jsonl", bench.Read("chats.jsonl"));
   bench.Write("other.jsonl", bench.Read("chats.jsonl") + R"({"text": "more"})");
@@ -148,19 +148,20 @@ TEST(CheckpointTest, WhatWouldChangeTheRunIsRefusedByName) {
 
 TEST(CheckpointTest, AutoStartsGoesOnOrFindsTheRunFinished) {
   const Workbench bench;
-  const Words job = kLora + kAuto + Words{"save_steps=4", "output_dir=a"};
+  const Words job = Lora() + Auto() + Words{"save_steps=4", "output_dir=a"};
   EXPECT_TRUE(Exited(bench.Run("train", job), 0, {"Wrote"}));
   EXPECT_TRUE(Exited(bench.Run("train", job), 0, {"already finished"}));
   EXPECT_TRUE(Exited(bench.Run("train", job + Words{"seed=1"}), 2, {"seed"}));
   EXPECT_TRUE(
       Exited(bench.Run("train", job + Words{"max_steps=6"}), 0, {"Resuming"}));
-  bench.Train("whole", kLora + Words{"max_steps=6"});
+  bench.Train("whole", Lora() + Words{"max_steps=6"});
   ExpectSameRun(bench, "whole", "a");
 }
 
 TEST(CheckpointTest, SignalsSaveTheLastStepAndALockEndsWithItsRun) {
   const Workbench bench;
-  const Words job = kLora + kAuto + Words{"max_steps=1000000", "output_dir=a"};
+  const Words job =
+      Lora() + Auto() + Words{"max_steps=1000000", "output_dir=a"};
   size_t steps = 0;
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
     auto child = bench.Start(Words{"train", "config.yaml"} + job, "first");
@@ -177,12 +178,12 @@ TEST(CheckpointTest, SignalsSaveTheLastStepAndALockEndsWithItsRun) {
   }
   const Words end = {"max_steps=" + std::to_string(steps + 1)};
   EXPECT_TRUE(Exited(bench.Run("train", job + end), 0));
-  bench.Train("whole", kLora + end);
+  bench.Train("whole", Lora() + end);
   ExpectSameRun(bench, "whole", "a");
 }
 
 TEST(CheckpointTest, KeepsTheNewestWhichServeAsWeightsAndHoldNoAbsolutePath) {
-  for (const Words& method : {Words{}, kLora}) {
+  for (const Words& method : {Words{}, Lora()}) {
     const Workbench bench;
     bench.Train("a", method + Words{"save_epochs=0.2", "save_total_limit=2",
                                     "save_ckpt_as_hf=true"});
@@ -204,7 +205,7 @@ TEST(CheckpointTest, KeepsTheNewestWhichServeAsWeightsAndHoldNoAbsolutePath) {
 
 TEST(CheckpointTest, TheClockSavesToo) {
   const Workbench bench;
-  bench.Train("a", kLora + Words{"save_minutes=1e-9"});
+  bench.Train("a", Lora() + Words{"save_minutes=1e-9"});
   EXPECT_TRUE(fs::exists(bench.Path("a/checkpoint-3")));
 }
 
@@ -226,17 +227,17 @@ TEST(OutputFolderTest, NothingIsOverwrittenUnasked) {
   EXPECT_TRUE(Exited(bench.Run("train", {"output_dir=a"}), 2,
                      {"resume_from_checkpoint=auto"}));
 
-  bench.Train("a", kLora + Words{"overwrite_output_dir=true"});
+  bench.Train("a", Lora() + Words{"overwrite_output_dir=true"});
   EXPECT_FALSE(fs::exists(bench.Path("a/model.safetensors")));
   EXPECT_FALSE(fs::exists(bench.Path("a/checkpoint-2")));
   EXPECT_EQ(bench.Read("a/notes.txt"), "mine");
 
   bench.Write("mine/run.yaml", "# My own config.");
-  EXPECT_TRUE(Exited(bench.Run("train", kAuto + Words{"output_dir=mine"}), 2,
+  EXPECT_TRUE(Exited(bench.Run("train", Auto() + Words{"output_dir=mine"}), 2,
                      {"mine/run.yaml"}));
 
   bench.Write("theirs/model.safetensors", "weights");
-  for (const Words& resume : {Words{}, kAuto}) {
+  for (const Words& resume : {Words{}, Auto()}) {
     EXPECT_TRUE(Exited(bench.Run("train", resume + Words{"output_dir=theirs"}),
                        2, {"theirs/model.safetensors"}));
   }

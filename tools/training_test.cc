@@ -17,7 +17,7 @@ using ::testing::DoubleNear;
 using ::testing::ElementsAre;
 using ::testing::Pointwise;
 
-const Words kLora = {"peft_config={name: lora, r: 2, lora_dropout: 0.5}"};
+Words Lora() { return {"peft_config={name: lora, r: 2, lora_dropout: 0.5}"}; }
 
 std::vector<float> Floats(const io::StoredTensor& tensor) {
   std::vector<float> values(tensor.bytes.size() / sizeof(float));
@@ -52,8 +52,9 @@ TEST(TrainingTest, NeitherThreadsNorRecomputationNorPiecesChangeABit) {
   }
   bench.Write("long.jsonl", rows);
   const Words job =
-      kLora + Words{"peft_config.use_dora=true", "train_dataset=long.jsonl",
-                    "micro_batch_size=6", "global_batch_size=6", "max_steps=3"};
+      Lora() + Words{"peft_config.use_dora=true", "train_dataset=long.jsonl",
+                     "micro_batch_size=6", "global_batch_size=6",
+                     "max_steps=3"};
   const auto base = bench.Train("base", job);
   for (const char* variant :
        {"threads=2", "enable_activation_checkpointing=true", "cpu_isa=avx2",
@@ -71,8 +72,8 @@ TEST(TrainingTest, NeitherThreadsNorRecomputationNorPiecesChangeABit) {
 TEST(TrainingTest, DropoutMasksDifferFromStepToStep) {
   const Workbench bench;
   const auto steps =
-      bench.Train("a", kLora + Words{"learning_rate=0", "shuffle=false",
-                                     "micro_batch_size=10", "max_steps=2"});
+      bench.Train("a", Lora() + Words{"learning_rate=0", "shuffle=false",
+                                      "micro_batch_size=10", "max_steps=2"});
   EXPECT_EQ(steps.at(0)["lm loss"], steps.at(1)["lm loss"]);
   EXPECT_NE(steps.at(0)["grad-norm"], steps.at(1)["grad-norm"]);
 }
@@ -141,7 +142,7 @@ TEST(TrainingTest, SchedulesFollowTransformers) {
                            "lr_scheduler_config={name: " + name + more + "}"}),
         "learning-rate");
   };
-  const auto near = [](std::vector<double> values) {
+  const auto near = [](const std::vector<double>& values) {
     return Pointwise(DoubleNear(1e-8), values);
   };
   EXPECT_THAT(rates("constant", ", warmup_steps: 2"),
@@ -155,8 +156,9 @@ TEST(TrainingTest, SchedulesFollowTransformers) {
 TEST(TrainingTest, EvaluatesOnScheduleAndAtTheEnd) {
   const Workbench bench;
   const auto steps = bench.Train(
-      "a", kLora + Words{"eval_dataset=chats.jsonl", "eval_steps=3"});
+      "a", Lora() + Words{"eval_dataset=chats.jsonl", "eval_steps=3"});
   std::vector<bool> evaluated;
+  evaluated.reserve(steps.size());
   for (const auto& step : steps)
     evaluated.push_back(step.contains("eval loss"));
   EXPECT_THAT(evaluated, ElementsAre(false, false, true, true));
@@ -167,7 +169,7 @@ TEST(TrainingTest, EvaluatesOnScheduleAndAtTheEnd) {
 
 TEST(TrainingTest, RunYamlRepeatsTheRun) {
   const Workbench bench;
-  const auto first = bench.Train("a", kLora);
+  const auto first = bench.Train("a", Lora());
   ASSERT_TRUE(
       Exited(bench.RunBare({"train", "a/run.yaml", "output_dir=b"}), 0));
   EXPECT_EQ(Column(bench.Metrics("b"), "grad-norm"),
@@ -176,7 +178,7 @@ TEST(TrainingTest, RunYamlRepeatsTheRun) {
 
 TEST(TrainingTest, DpoStartsAtLn2EvenFromAnAdapter) {
   const Workbench bench;
-  bench.Train("sft", kLora + Words{"peft_config.lora_dropout=0"});
+  bench.Train("sft", Lora() + Words{"peft_config.lora_dropout=0"});
   const auto steps =
       bench.Train("dpo",
                   {"train_dataset=pairs.jsonl",
@@ -198,7 +200,7 @@ TEST(TrainingTest, ALossThatIsNotFiniteStopsTheRun) {
 TEST(TrainingTest, MemoryDoesNotGrow) {
   const Workbench bench;
   const auto steps =
-      bench.Train("a", kLora + Words{"max_steps=200", "shuffle=false"});
+      bench.Train("a", Lora() + Words{"max_steps=200", "shuffle=false"});
   for (const char* metric :
        {"mem-allocated-bytes", "mem-max-allocated-bytes"}) {
     EXPECT_EQ(steps.at(199)[metric], steps.at(4)[metric]);
@@ -209,18 +211,18 @@ TEST(PlanTest, IsWithinATenthOfTheMeasuredPeak) {
   const Workbench bench;
   const Words kConfigs[] = {
       {},
-      kLora,
-      kLora + Words{"micro_batch_size=10"},
-      kLora +
+      Lora(),
+      Lora() + Words{"micro_batch_size=10"},
+      Lora() +
           Words{"enable_activation_checkpointing=true", "micro_batch_size=5"},
-      kLora + Words{"quant_config=bnb", "model=" + Fixture("mistral")},
+      Lora() + Words{"quant_config=bnb", "model=" + Fixture("mistral")},
       {"model=" + Fixture("llama_tied"), "global_batch_size=6"},
       {"model=" + Fixture("qwen3"), "mtp_num_layers=1", "micro_batch_size=5"},
       {"peft_config={name: freeze, freeze_trainable_layers: 1}"},
       {"optim_config=muon", "micro_batch_size=5"},
       {"nproc_per_node=2"},
       {"nproc_per_node=3", "dist_config=ddp", "model=" + Fixture("llama_tied")},
-      kLora + Words{"nproc_per_node=2", "cp_size=2", "micro_batch_size=5"},
+      Lora() + Words{"nproc_per_node=2", "cp_size=2", "micro_batch_size=5"},
   };
   for (const Words& config : kConfigs) {
     SCOPED_TRACE(::testing::PrintToString(config));

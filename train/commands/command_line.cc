@@ -23,7 +23,7 @@ namespace {
 using Words = absl::Span<const std::string>;
 
 struct Command {
-  absl::Status (*run)(const Rank&, Config, std::ostream&) = nullptr;
+  absl::Status (*run)(const Rank&, const Config&, std::ostream&) = nullptr;
   // Set instead of `run` for a command that trains.
   std::string_view task;
   bool distributed = false;
@@ -90,7 +90,7 @@ absl::StatusOr<int> RunJob(const Command& command, Words words,
       distributed::Job::Connect(
           launch.placement,
           {.timeout = std::chrono::seconds(config.mesh.dist_timeout)}));
-  const absl::Status status =
+  absl::Status status =
       job->Finish(RunOnRank(command, *job, config, SharedSettings(settings)));
   if (!status.ok() && distributed::Reports(launch.placement, status))
     return status;

@@ -15,17 +15,22 @@ namespace temper::train {
 
 // All ranks of the job call these two. `task` names an `objective` plugin.
 absl::Status TrainCommand(std::string_view task, const Rank& rank,
-                          Config config);
-absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out);
+                          const Config& config);
+absl::Status EvalCommand(const Rank& rank, const Config& config,
+                         std::ostream& out);
 
 // These require a job of one rank.
-absl::Status GenerateCommand(const Rank& rank, Config config,
+absl::Status GenerateCommand(const Rank& rank, const Config& config,
                              std::ostream& out);
-absl::Status ChatCommand(const Rank& rank, Config config, std::ostream& out);
-absl::Status MergeCommand(const Rank& rank, Config config, std::ostream& out);
-absl::Status BatchesCommand(const Rank& rank, Config config, std::ostream& out);
-absl::Status PlanCommand(const Rank& rank, Config config, std::ostream& out);
-absl::Status QuickStartCommand(const Rank& rank, Config config,
+absl::Status ChatCommand(const Rank& rank, const Config& config,
+                         std::ostream& out);
+absl::Status MergeCommand(const Rank& rank, const Config& config,
+                          std::ostream& out);
+absl::Status BatchesCommand(const Rank& rank, const Config& config,
+                            std::ostream& out);
+absl::Status PlanCommand(const Rank& rank, const Config& config,
+                         std::ostream& out);
+absl::Status QuickStartCommand(const Rank& rank, const Config& config,
                                std::ostream& out);
 
 // For a command that has no prompts to choose among `lora_paths`: drops them,

@@ -113,8 +113,9 @@ void PrintText(const MemoryQuestion& question, const MemoryPlan& plan,
 
 }  // namespace
 
-absl::Status BatchesCommand(const Rank& rank, Config config,
+absl::Status BatchesCommand(const Rank& rank, const Config& given,
                             std::ostream& out) {
+  Config config = given;
   ABSL_ASSIGN_OR_RETURN(const distributed::Mesh mesh, AssumedMesh(config));
   ResolveGlobalBatch(mesh, config);
   data::PrintOptions print{.world_size = mesh.Size(Axis::kData)};
@@ -140,7 +141,9 @@ absl::Status BatchesCommand(const Rank& rank, Config config,
                                 print, out);
 }
 
-absl::Status PlanCommand(const Rank& rank, Config config, std::ostream& out) {
+absl::Status PlanCommand(const Rank& rank, const Config& given,
+                         std::ostream& out) {
+  Config config = given;
   ABSL_ASSIGN_OR_RETURN(const distributed::Mesh mesh, AssumedMesh(config));
   ResolveGlobalBatch(mesh, config);
   ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,

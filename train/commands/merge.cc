@@ -147,7 +147,9 @@ absl::StatusOr<double> Compare(const Rank& rank, const BaseModel& base,
 
 }  // namespace
 
-absl::Status MergeCommand(const Rank& rank, Config config, std::ostream& out) {
+absl::Status MergeCommand(const Rank& rank, const Config& given,
+                          std::ostream& out) {
+  Config config = given;
   ABSL_ASSIGN_OR_RETURN(const peft::LoraParams params, MergeParams(config));
   const fs::path target = params.export_dir.value_or("");
   UseOneAdapter(config);

@@ -29,7 +29,7 @@ fs::path NewFolder() {
 // Returns the settings that depend on whether the hub is within reach.
 absl::StatusOr<std::vector<std::string>> ChooseModel(const Rank& rank,
                                                      const fs::path& folder) {
-  const absl::Status fetched =
+  absl::Status fetched =
       rank.Fetch(kModel, "main", io::ModelFiles::kConfigsAndWeights).status();
   if (fetched.ok()) {
     // The example does not hold this question.
@@ -63,7 +63,7 @@ absl::StatusOr<std::string> Answer(const Rank& rank, const Config& config) {
 
 }  // namespace
 
-absl::Status QuickStartCommand(const Rank& rank, Config config,
+absl::Status QuickStartCommand(const Rank& rank, const Config& /*config*/,
                                std::ostream& out) {
   const fs::path folder = NewFolder();
   const fs::path chats = folder / "example.jsonl";
@@ -75,7 +75,7 @@ absl::Status QuickStartCommand(const Rank& rank, Config config,
                    "output_dir=" + folder.string(), "micro_batch_size=4"});
   ABSL_ASSIGN_OR_RETURN(Config asking, ReadConfig(settings));
   asking.generation.max_new_tokens = 60;
-  config = asking;
+  Config config = asking;
   config.generation = {};
 
   asking.model.adapter = "none";

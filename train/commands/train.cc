@@ -295,8 +295,8 @@ class Training {
 }  // namespace
 
 absl::Status TrainCommand(std::string_view task, const Rank& rank,
-                          Config config) {
-  return Training(task, rank, std::move(config)).Start();
+                          const Config& config) {
+  return Training(task, rank, config).Start();
 }
 
 }  // namespace temper::train

@@ -26,7 +26,9 @@ void UseOneAdapter(Config& config) {
   }
 }
 
-absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out) {
+absl::Status EvalCommand(const Rank& rank, const Config& given,
+                         std::ostream& out) {
+  Config config = given;
   UseOneAdapter(config);
   ResolveGlobalBatch(rank.mesh(), config);
   ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,
@@ -73,7 +75,7 @@ absl::Status EvalCommand(const Rank& rank, Config config, std::ostream& out) {
   return absl::OkStatus();
 }
 
-absl::Status GenerateCommand(const Rank& rank, Config config,
+absl::Status GenerateCommand(const Rank& rank, const Config& config,
                              std::ostream& out) {
   ABSL_ASSIGN_OR_RETURN(const ServedModel served,
                         ServedModel::Open(rank, config));
@@ -83,7 +85,8 @@ absl::Status GenerateCommand(const Rank& rank, Config config,
   return modality->Generate(config, served, out);
 }
 
-absl::Status ChatCommand(const Rank& rank, Config config, std::ostream& out) {
+absl::Status ChatCommand(const Rank& rank, const Config& config,
+                         std::ostream& out) {
   ABSL_ASSIGN_OR_RETURN(const ServedModel served,
                         ServedModel::Open(rank, config));
   const WeightChoice& choice = served.choice;

@@ -77,6 +77,7 @@ std::vector<Completion> Generate(const models::Model& model,
     const at::Tensor logits = (*model.head)(pass.Select(ends), hidden, nullptr);
 
     std::vector<int32_t> chosen;
+    chosen.reserve(active.size());
     for (int64_t row = 0; row < std::ssize(active); ++row) {
       chosen.push_back(Sample(Allowed(logits[row], options, turn),
                               options.sampling,
