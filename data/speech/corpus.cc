@@ -161,7 +161,7 @@ class Loader {
           });
       return absl::OkStatus();
     };
-    const absl::Status read = ReadJsonRecords(reading.file.path, {.add = add});
+    absl::Status read = ReadJsonRecords(reading.file.path, {.add = add});
     // An earlier line's fault comes first.
     ABSL_RETURN_IF_ERROR(await());
     ABSL_RETURN_IF_ERROR(AddChunk(reading, chunk, stream));

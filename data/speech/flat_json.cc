@@ -46,7 +46,8 @@ size_t CountDigits(std::string_view text) {
 template <typename Number>
 Json TakeNumber(std::string_view& text, size_t size) {
   Number number = 0;
-  std::from_chars(text.data(), text.data() + size, number);
+  const char* first = &text.front();
+  std::from_chars(first, first + size, number);
   text.remove_prefix(size);
   return number;
 }

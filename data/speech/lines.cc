@@ -18,7 +18,8 @@ bool Truthy(const Json* value) {
   if (value == nullptr) return false;
   if (value->is_boolean()) return value->get<bool>();
   if (value->is_number()) return value->get<double>() != 0;
-  return value->is_string() ? *value != "" : !value->empty();
+  if (value->is_string()) return !value->get_ref<const std::string&>().empty();
+  return !value->empty();
 }
 
 // Scripts that start from a table often leave numbers as text.

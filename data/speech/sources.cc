@@ -38,10 +38,9 @@ absl::StatusOr<Paths> FindFiles(const Value& value, std::string_view key) {
   ABSL_ASSIGN_OR_RETURN(all, ExpandPattern(pattern));
   for (const std::string& path : all) {
     if (io::IsFile(path)) continue;
-    return value.Refusal(
-        key, absl::StrFormat(io::IsFolder(path) ? "%s is a folder, not a file."
-                                                : "there is no file %s.",
-                             path));
+    return value.Refusal(key, io::IsFolder(path)
+                                  ? path + " is a folder, not a file."
+                                  : "there is no file " + path + ".");
   }
   return all;
 }

@@ -24,13 +24,13 @@ namespace {
 namespace speech = data::speech;
 using Clips = std::vector<std::vector<float>>;
 
-const std::filesystem::path kTiny = "models/whisper/testdata/tiny";
+std::filesystem::path Tiny() { return "models/whisper/testdata/tiny"; }
 
 io::Json ReadFixture(const char* name) {
-  return Must(io::ReadJsonFile(kTiny / name));
+  return Must(io::ReadJsonFile(Tiny() / name));
 }
 
-Clips ReadClips(const std::string& manifest = kTiny / "../clips.jsonl") {
+Clips ReadClips(const std::string& manifest = Tiny() / "../clips.jsonl") {
   const auto corpus = Must(speech::LoadCorpus(
       {.source = {.manifest_filepath = registry::Value::Text(manifest)}}, {}));
   Clips clips;
@@ -43,7 +43,7 @@ Clips ReadClips(const std::string& manifest = kTiny / "../clips.jsonl") {
 
 Vocabulary TinyVocabulary(
     const io::Json& generation = ReadFixture("generation_config.json")) {
-  return Must(Vocabulary::Create(Must(tokenizer::Tokenizer::Load(kTiny)),
+  return Must(Vocabulary::Create(Must(tokenizer::Tokenizer::Load(Tiny())),
                                  generation, 300));
 }
 
@@ -51,13 +51,14 @@ Vocabulary TinyVocabulary(
 class WhisperTest : public testing::TestWithParam<std::string> {
  protected:
   WhisperTest() {
-    const auto files = Must(io::TensorFiles::Open(kTiny));
+    const auto files = Must(io::TensorFiles::Open(Tiny()));
     const Architecture architecture =
         Must(ReadArchitecture(ReadFixture("config.json")));
     model_ = architecture.build([&](const std::string& path) {
       const Module& module =
           *std::ranges::find(architecture.tree.modules, path, &Module::path);
       std::vector<Parameter*> own;
+      own.reserve(2);
       for (const ParameterSpec& spec : module.parameters) {
         own.push_back(
             spec.tied_to.empty()

@@ -8,6 +8,7 @@ import contextlib
 import json
 import random
 import subprocess
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ from lhotse.dataset import DynamicBucketingSampler
 from lhotse.shar import AudioTarWriter
 from lhotse.testing.dummies import dummy_cut
 from support import Case, Json, TrainerError, parse_arguments, run_cases, write_jsonl
+
+warnings.filterwarnings("ignore", ".*eagerly read CutSet")
 
 PROBE = Path("bazel-bin/data/speech/probe").absolute()
 

@@ -14,6 +14,7 @@ from benchmarks.training import LORA
 
 CONTESTANTS: dict[str, Json] = {
     "temper": {},
+    "temper-single": {"micro_batch_size": 1},
     "temper-clip": {"audio_context": "clip"},
     "default": {"peer": "default"},
     "tuned": {"peer": "tuned"},
@@ -42,6 +43,7 @@ def run(job: Job, arguments: argparse.Namespace) -> Json:
         peft_config=LORA,
         learning_rate=1e-4,
         micro_batch_size=arguments.micro_batch_size,
+        global_batch_size=arguments.micro_batch_size,
         max_steps=arguments.steps,
         shuffle=False,
     )
