@@ -449,7 +449,7 @@ std::string Expected(std::string_view source, const Conversation& chat) {
     std::string body =
         absl::StrCat(instructions ? " " : "", thinks ? "<think></think>" : "",
                      message.content, "$");
-    if (reply && message.supervised) body = "«" + body + "»";
+    if (reply && message.supervised) body = absl::StrCat("«", body, "»");
     if (!instructions) {
       absl::StrAppend(&text, "^", message.role, "\n", body, "\n");
     } else {
@@ -475,6 +475,7 @@ TEST(ChatPropertyTest, ThreadsShareAnEncoder) {
   std::array<int, 3> right = {};
   {
     std::vector<std::jthread> threads;
+    threads.reserve(right.size());
     for (size_t i = 0; i < right.size(); ++i) {
       threads.emplace_back([&, i] {
         Random random{RandomKey(i)};

@@ -236,9 +236,9 @@ std::vector<ByteRange> Rendering::InputRanges() const {
   return ranges;
 }
 
-std::optional<std::string_view> Rendering::After(Origin wanted) const {
+std::optional<std::string_view> Rendering::After(Origin origin) const {
   for (size_t at = 0; at < text_.size(); ++at) {
-    if (origin(at) == wanted) return text().substr(at + 1);
+    if (text_.origin(at) == origin) return text().substr(at + 1);
   }
   return std::nullopt;
 }

@@ -236,7 +236,7 @@ class Lexer {
   }
 
   std::string TakeCodePoint(size_t size, int base) {
-    const std::string_view digits = Take(size);
+    const std::string digits(Take(size));
     const char* end = digits.data() + digits.size();
     uint32_t code = 0;
     if (std::from_chars(digits.data(), end, code, base).ptr != end ||
