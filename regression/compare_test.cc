@@ -159,9 +159,10 @@ TEST(CompareTest, CalibratesTime) {
     actual.metrics[kIterationTime].calibration = machine;
     return Compare(golden, actual, Only(kIterationTime)).findings[0];
   };
-  EXPECT_EQ(judge(1, 2, {2}).verdict, Verdict::kPassed);
-  EXPECT_EQ(judge(1, 2.3, {2}).verdict, Verdict::kFailed);
-  EXPECT_THAT(judge(1, 2.3, {2, true}).detail, HasSubstr("too noisy to judge"));
+  EXPECT_EQ(judge(1, 1.2, {1.2}).verdict, Verdict::kPassed);
+  EXPECT_EQ(judge(1, 1.38, {1.2}).verdict, Verdict::kFailed);
+  EXPECT_EQ(judge(1, 1.5, {2}).verdict, Verdict::kNotJudged);
+  EXPECT_THAT(judge(1, 2, {1, true}).detail, HasSubstr("too noisy to judge"));
   EXPECT_EQ(judge(1, 1, {1.1}).verdict, Verdict::kNotJudged);
   EXPECT_EQ(judge(0.001, 0.002, {1}).verdict, Verdict::kNotJudged);
   EXPECT_FALSE(Calibrate({1, 1, 1.01, 1.01, 1, 1, 1, 7}).noisy);

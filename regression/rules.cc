@@ -16,6 +16,9 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Scheduling alone moves a shorter step by more than the tolerance.
 constexpr double kMinTimedSeconds = 0.02;
+// A machine of one kind that is this many times slower or faster shares its
+// cores, which slows the calibration and a step by different amounts.
+constexpr double kMaxSpeedRatio = 1.25;
 
 Finding Conclude(const Check& check, bool passed, std::string detail) {
   return {check.metric, passed ? Verdict::kPassed : Verdict::kFailed,
@@ -145,9 +148,11 @@ Finding JudgeTime(const Check& check, const Metric& golden,
     return std::abs(*got - *want) <= check.tolerance * *want;
   };
   const bool unmoved = within();
+  double speed = 1;
   absl::StrAppendFormat(&detail, " take a median of %.4g s", *got);
   if (golden.calibration.has_value() && actual.calibration.has_value()) {
-    *got *= golden.calibration->seconds / actual.calibration->seconds;
+    speed = golden.calibration->seconds / actual.calibration->seconds;
+    *got *= speed;
     absl::StrAppendFormat(&detail, ", or %.4g s once calibrated", *got);
   }
   absl::StrAppendFormat(&detail, ", against a golden %.4g s (%+.1f%%, rtol %g)",
@@ -157,7 +162,7 @@ Finding JudgeTime(const Check& check, const Metric& golden,
   }
   // A step as long as ever must not fail because only the calibration moved.
   if (actual.calibration.value_or(Calibration{}).noisy ||
-      (unmoved && !within())) {
+      std::max(speed, 1 / speed) > kMaxSpeedRatio || (unmoved && !within())) {
     return {check.metric, Verdict::kNotJudged, "too noisy to judge: " + detail};
   }
   return Conclude(check, within(), detail);
