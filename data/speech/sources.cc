@@ -135,6 +135,7 @@ absl::StatusOr<std::vector<ManifestFile>> SharFiles(const Value& shar) {
   }
   ABSL_RETURN_IF_ERROR(RefuseCompressed(tars));
   std::vector<ManifestFile> files;
+  files.reserve(cuts.size());
   for (size_t i = 0; i < cuts.size(); ++i) {
     files.push_back({cuts[i], {{0, tars[i]}}, /*shar=*/true});
   }
