@@ -222,6 +222,7 @@ TEST(HeadTest, AgreesWithAutograd) {
     ASSERT_EQ(HeadChunkRows(kRows, outputs), scores ? kRows : kRows / 2);
     Parameter weight{.spec = {"w", {outputs, 2}}, .trainable = true};
     weight.value = NormalTensor("w", weight.spec.shape);
+    weight.gradient = weight.value.new_zeros(weight.spec.shape);
     const auto head =
         MakePlainLayer({.kind = ModuleKind::kLinear}, &weight, nullptr);
     const at::Tensor hidden = NormalTensor("hidden", {kRows + 3, 2});
