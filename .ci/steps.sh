@@ -23,6 +23,17 @@ peer() {
   prefix=$(third_party/install_env.sh peer) && "$prefix/bin/python" "$@"
 }
 
+# Runs such scripts two at a time, since each mostly uses one core.
+peers() {
+  local prefix
+  prefix=$(third_party/install_env.sh peer) || return
+  # shellcheck disable=SC2016  # The inner shell expands these.
+  printf '%s\0' "$@" | OMP_NUM_THREADS=1 xargs -0 -n 1 -P 2 bash -c '
+    output=$("$0" "$1" 2>&1) && verdict=ok || verdict=FAILED
+    printf "%s\n" "--- $1: $verdict in $SECONDS s" "$output"
+    [[ $verdict == ok ]]' "$prefix/bin/python"
+}
+
 finish() {
   printf '%s\n' "=== Summary" "${summary[@]}" "$failures failed, in $SECONDS s"
   exit $((failures > 0))

@@ -21,11 +21,12 @@ CONTESTANTS: dict[str, Json] = {
     "temper-recompute": {"enable_activation_checkpointing": True},
     "temper-qlora": {"quant_config": {"name": "bnb", "quantization_bit": 4}},
     "temper-ranks": {},
+    "temper-ddp": {"dist_config": {"name": "ddp"}},
     "default": {"peer": "default"},
     "tuned": {"peer": "tuned"},
     "fully-shard": {"peer": "tuned"},
 }
-SHARDED = {"temper-ranks", "fully-shard"}
+SHARDED = {"temper-ranks", "temper-ddp", "fully-shard"}
 DEFAULT_CONTESTANTS = ["temper", "default", "tuned"]
 
 
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--global-batch-size", type=int, default=8, help="rows a step")
     add("--cutoff-len", type=int, default=2048, help="tokens a row")
     add("--row-tokens", type=int, help="take one row of this length a step instead")
-    add("--ranks", type=int, default=2, help=f"for {' and '.join(sorted(SHARDED))}")
+    add("--ranks", type=int, default=2, help=f"for {', '.join(sorted(SHARDED))}")
 
 
 def data_settings(folder: Path, arguments: argparse.Namespace) -> Json:
