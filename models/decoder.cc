@@ -127,7 +127,8 @@ Model BuildDecoder(const DecoderConfig& config, HeadKind head, int depths,
                   add.Apply("model.embed_tokens", TokensName(depth + 1)));
     const std::string state = add.Apply(path + ".hnorm", model.outputs.back());
     hidden = add.Apply(path + ".eh_proj", add.Join(next, state));
-    hidden = add.Block(path + ".layer", config.windows.back(), hidden);
+    hidden =
+        add.Block(absl::StrCat(path, ".layer"), config.windows.back(), hidden);
     model.outputs.push_back(add.Apply(path + ".final_layernorm", hidden));
   }
   model.head = make(head == HeadKind::kScore ? "score" : "lm_head");

@@ -38,6 +38,7 @@ absl::StatusOr<std::vector<std::string>> Frozen(std::string_view keys,
 
 std::vector<std::string> Paths(const AdapterPlan& plan) {
   std::vector<std::string> paths;
+  paths.reserve(plan.adapted.size());
   for (const AdaptedModule& module : plan.adapted) paths.push_back(module.path);
   return paths;
 }

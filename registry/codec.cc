@@ -6,7 +6,7 @@ namespace temper::registry {
 
 bool MeansNull(const Value& value, const Type& type) {
   return value.is_null() &&
-         !(type.kind == Type::Kind::kText && value.as_typed().has_value());
+         (type.kind != Type::Kind::kText || !value.as_typed().has_value());
 }
 
 template <typename T>

@@ -192,6 +192,7 @@ TEST(StreamDecoderTest, HoldsBackHalfACharacter) {
   StreamDecoder stream(Tiny());
   std::vector<std::string> pieces;
   const Encoding encoding = Must(Tiny().Encode("a語<|im_end|>"));
+  pieces.reserve(encoding.ids.size() + 1);
   for (const int32_t id : encoding.ids) pieces.push_back(stream.Add(id));
   EXPECT_THAT(pieces, ElementsAre("a", "", "", "語", ""));
 }

@@ -71,6 +71,7 @@ class LayerMaker {
 
   std::unique_ptr<Layer> Make(const Module& module) {
     std::vector<std::unique_ptr<Layer>> adapted;
+    adapted.reserve(recipe_.adapters.size());
     for (size_t i = 0; i < recipe_.adapters.size(); ++i) {
       adapted.push_back(Adapted(module, i));
     }

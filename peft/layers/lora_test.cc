@@ -36,6 +36,7 @@ kernels::Kernels& Fused() {
 
 at::Tensor TokenKeys(int64_t count) {
   std::vector<int64_t> keys;
+  keys.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
     keys.push_back(static_cast<int64_t>(RandomKey(3).Bits(i)));
   }

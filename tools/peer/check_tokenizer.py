@@ -51,7 +51,7 @@ def random_texts(count: int, tokens: Sequence[str]) -> list[str]:
         token = rng.choice(tokens)
         word = " " + rng.choice(sample_data.WORDS)
         fragment = rng.choice(FRAGMENTS)
-        choices = [script, token, token[:-1], word, fragment]
+        choices: list[str] = [script, token, token[:-1], word, fragment]
         return rng.choices(choices, weights=[5, 2, 1, 5, 7])[0]
 
     return ["".join(part() for _ in range(rng.randrange(25))) for _ in range(count)]
@@ -198,7 +198,7 @@ def compare_offsets(case: Case, peer: Tokenizer, texts: list[str]) -> None:
 
     It also gives a lone prefix space the first character, and we give it none.
     """
-    rows = []
+    rows: list[tuple[str, list[int], list[int]]] = []
     for text, ours in zip(texts, probe(case.folder, texts)["encodings"], strict=True):
         if ours["dropped"] or norm.NFC().normalize_str(text) != text:
             continue

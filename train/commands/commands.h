@@ -16,7 +16,7 @@ namespace temper::train {
 // All ranks of the job call these two. `task` names an `objective` plugin.
 absl::Status TrainCommand(std::string_view task, const Rank& rank,
                           const Config& config);
-absl::Status EvalCommand(const Rank& rank, const Config& config,
+absl::Status EvalCommand(const Rank& rank, const Config& given,
                          std::ostream& out);
 
 // These require a job of one rank.
@@ -24,11 +24,11 @@ absl::Status GenerateCommand(const Rank& rank, const Config& config,
                              std::ostream& out);
 absl::Status ChatCommand(const Rank& rank, const Config& config,
                          std::ostream& out);
-absl::Status MergeCommand(const Rank& rank, const Config& config,
+absl::Status MergeCommand(const Rank& rank, const Config& given,
                           std::ostream& out);
-absl::Status BatchesCommand(const Rank& rank, const Config& config,
+absl::Status BatchesCommand(const Rank& rank, const Config& given,
                             std::ostream& out);
-absl::Status PlanCommand(const Rank& rank, const Config& config,
+absl::Status PlanCommand(const Rank& rank, const Config& given,
                          std::ostream& out);
 absl::Status QuickStartCommand(const Rank& rank, const Config& config,
                                std::ostream& out);

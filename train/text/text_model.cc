@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/time/civil_time.h"
 #include "absl/time/clock.h"
 #include "io/file.h"
@@ -79,9 +80,10 @@ absl::StatusOr<TextModel> TextModel::Load(const fs::path& folder,
   std::vector<int32_t> stops = options.stop_token_ids;
   if (stops.empty() && tokenizer->eos_id())
     stops.push_back(*tokenizer->eos_id());
-  // A template may close a turn with plain text, which adds no stop token.
-  if (const auto end = encoder.EndOfTurnId();
-      end.ok() && std::ranges::count(stops, *end) == 0) {
+  if (const auto end = encoder.EndOfTurnId(); !end.ok()) {
+    LOG(WARNING) << "Answers may not stop by themselves: "
+                 << end.status().message();
+  } else if (std::ranges::count(stops, *end) == 0) {
     stops.push_back(*end);
   }
   return TextModel{folder, std::move(tokenizer), std::move(encoder), stops};

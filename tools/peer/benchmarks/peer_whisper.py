@@ -9,12 +9,12 @@ from pathlib import Path
 
 import reference
 import torch
+from peft import LoraConfig, get_peft_model
 from support import NO_TARGET, write_jsonl
 from torch.nn.utils.rnn import pad_sequence
 from whisper_reference import Whisper, read_clips
 
 from benchmarks.process import peer_settings
-from peft import LoraConfig, get_peft_model
 
 
 def main() -> None:
