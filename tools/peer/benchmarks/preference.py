@@ -11,8 +11,9 @@ from support import Job, Json, write_jsonl
 from benchmarks.process import measure_peer, measure_trainer
 from benchmarks.training import LORA
 
-# The tuned TRL keeps its activations and computes the reference once.
-CONTESTANTS = ["temper", "trl", "trl-tuned"]
+# TRL recomputes by default. The tuned one keeps its activations, and computes
+# the reference once.
+CONTESTANTS = ["temper", "temper-recompute", "trl", "trl-tuned"]
 DEFAULT_CONTESTANTS = ["temper", "trl"]
 
 
@@ -25,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def contend(name: str, job: Job, pairs_file: Path) -> Json:
     print(f"Running {name}...", file=sys.stderr)
-    if name == "temper":
-        job = job.but()
+    if name.startswith("temper"):
+        job = job.but(enable_activation_checkpointing=name == "temper-recompute")
         usage = measure_trainer(job, "dpo")
         seconds = usage.seconds
     else:
