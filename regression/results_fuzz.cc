@@ -1,0 +1,33 @@
+// The input is a golden file, and another to compare it with.
+
+#include "base/fuzz/fuzz.h"
+#include "io/file.h"
+#include "regression/compare.h"
+
+namespace temper {
+namespace {
+
+// Returns the text of `results`, and replaces them with what that reads as.
+std::string Rewrite(regression::Results& results) {
+  const std::filesystem::path path = FuzzFolder() / "written.yaml";
+  CHECK_OK(regression::WriteGoldenFile(path, results));
+  results = regression::ReadGoldenFile(path).value();
+  return io::ReadFile(path).value();
+}
+
+}  // namespace
+
+bool Fuzz(std::string_view input) {
+  const auto [first, second] = SplitInput(input);
+  auto golden = regression::ReadGoldenFile(WriteFuzzFile("a.json", first));
+  if (!golden.ok()) return false;
+  const auto actual =
+      regression::ReadGoldenFile(WriteFuzzFile("b.yaml", second));
+  const auto checks = regression::ReadChecks({}, golden->inference).value();
+  regression::Compare(*golden, actual.value_or(*golden), checks).ToText();
+  const std::string written = Rewrite(*golden);
+  CHECK_EQ(Rewrite(*golden), written);
+  return true;
+}
+
+}  // namespace temper
