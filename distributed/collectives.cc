@@ -74,26 +74,56 @@ absl::Status Pending::Wait() {
 }
 
 Pending Group::AllGather(const at::Tensor& input, const at::Tensor& output) {
-  CHECK(input.dtype() == output.dtype());
+  CHECK(input.dtype() == output.dtype() && input.device() == output.device());
   CHECK_EQ(input.numel() * size_, output.numel());
-  return StartAllGather(Flat(input), Flat(output));
+  return CarrierOf(input).StartAllGather(Flat(input), Flat(output));
 }
 
 Pending Group::AllToAll(const at::Tensor& input, const at::Tensor& output,
                         std::vector<int64_t> input_splits,
                         std::vector<int64_t> output_splits) {
-  CHECK(input.dtype() == output.dtype());
+  CHECK(input.dtype() == output.dtype() && input.device() == output.device());
   CompleteSplits(input.numel(), size_, input_splits);
   CompleteSplits(output.numel(), size_, output_splits);
   CHECK_EQ(input_splits[rank_], output_splits[rank_]);
-  return StartAllToAll(Flat(input), Flat(output), input_splits, output_splits);
+  return CarrierOf(input).StartAllToAll(Flat(input), Flat(output), input_splits,
+                                        output_splits);
 }
 
 Pending Group::AllReduce(const at::Tensor& tensor) {
   const at::ScalarType type = tensor.scalar_type();
   CHECK(type == at::kFloat || type == at::kDouble || type == at::kLong);
   if (tensor.numel() == 0) return {};
-  return StartAllReduce(Flat(tensor));
+  return CarrierOf(tensor).StartAllReduce(Flat(tensor));
+}
+
+Pending Group::ReduceScatter(const at::Tensor& input,
+                             const at::Tensor& output) {
+  CHECK(input.scalar_type() == at::kFloat &&
+        output.scalar_type() == at::kFloat);
+  CHECK(input.device() == output.device());
+  CHECK_EQ(input.numel(), output.numel() * size_);
+  if (input.numel() == 0) return {};
+  return CarrierOf(input).StartReduceScatter(Flat(input), Flat(output));
+}
+
+Pending Group::StartReduceScatter(const at::Tensor& input,
+                                  const at::Tensor& output) {
+  const at::Tensor parts = input.new_empty({size_, output.numel()});
+  return Pending([parts, output,
+                  sent = std::make_shared<Pending>(
+                      AllToAll(input, parts))]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(sent->Wait());
+    output.copy_(parts.sum(0));
+    return absl::OkStatus();
+  });
+}
+
+Group& Group::CarrierOf(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return *this;
+  CHECK(carrier_ != nullptr || size_ == 1)
+      << "No backend carries " << tensor.device();
+  return carrier_ != nullptr ? *carrier_ : *this;
 }
 
 absl::Status Group::Sum(absl::Span<int64_t> values) {

@@ -6,6 +6,8 @@
 //
 // Every member must start the same operations in the same order, from one
 // thread. Several may be under way at once, and be waited for in any order.
+//
+// For tensors on a GPU, waiting holds up the GPU's queue and not the caller.
 
 #ifndef TEMPER_DISTRIBUTED_COLLECTIVES_H_
 #define TEMPER_DISTRIBUTED_COLLECTIVES_H_
@@ -49,8 +51,8 @@ class [[nodiscard]] Pending {
 };
 
 // Tensors are contiguous and taken as flat; an input and its output have one
-// dtype, which may be any. Autograd sees nothing. Sizes that do not fit are
-// bugs, and fail a CHECK. Only AllGather's tensors may overlap.
+// device and one dtype, which may be any. Autograd sees nothing. Sizes that do
+// not fit are bugs, and fail a CHECK. Only AllGather's tensors may overlap.
 class Group {
  public:
   virtual ~Group() = default;
@@ -75,6 +77,16 @@ class Group {
   // get the same bits, but the order of the sum depends on the group's size.
   Pending AllReduce(const at::Tensor& tensor);
 
+  // Fills `output` with the sum of part rank() of every member's `input`, which
+  // has size() such parts. Both are fp32. The order of the sum is not fixed.
+  Pending ReduceScatter(const at::Tensor& input, const at::Tensor& output);
+
+  // From now on, tensors that are not on the CPU go through `carrier`, a group
+  // of the same members.
+  void CarryDeviceTensors(std::unique_ptr<Group> carrier) {
+    carrier_ = std::move(carrier);
+  }
+
   // These block.
   absl::Status Sum(absl::Span<int64_t> values);
   absl::Status Sum(absl::Span<double> values);
@@ -95,9 +107,15 @@ class Group {
                                 absl::Span<const int64_t> input_splits,
                                 absl::Span<const int64_t> output_splits) = 0;
   virtual Pending StartAllReduce(const at::Tensor& tensor) = 0;
+  // By default an all-to-all, and then a sum.
+  virtual Pending StartReduceScatter(const at::Tensor& input,
+                                     const at::Tensor& output);
+
+  Group& CarrierOf(const at::Tensor& tensor);
 
   int rank_;
   int size_;
+  std::unique_ptr<Group> carrier_;
 };
 
 // Returns a group of one rank, whose operations are at most a copy.

@@ -1,9 +1,10 @@
-// The conformance suite of Group. A backend joins it with one line at the end.
+// The conformance suite of Group. NCCL meets it in //tools:gpu_test.
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <numeric>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -15,6 +16,15 @@
 #include "base/random.h"
 #include "base/testing.h"
 #include "distributed/testing.h"
+#include "torch/csrc/distributed/c10d/Backend.hpp"
+#include "torch/csrc/distributed/c10d/HashStore.hpp"
+
+#ifdef TEMPER_CUDA
+#include "c10/cuda/CUDAFunctions.h"
+#include "distributed/nccl.h"
+#else
+#include "distributed/simulated_nccl.h"
+#endif
 
 namespace temper::distributed {
 namespace {
@@ -25,13 +35,56 @@ using ::testing::ElementsAre;
 struct Backend {
   const char* name;
   int ranks;
-  at::DeviceType device;
+  at::DeviceType device = at::kCPU;
+  // Set for a group that is made for GPUs.
+  const DeviceBackend* carrier = nullptr;
 };
+
+std::vector<Backend> AllBackends() {
+#ifdef TEMPER_CUDA
+  return {{"Gloo2", 2},
+          {"Nccl1", 1, at::kCUDA, &Nccl()},
+          {"Nccl2", 2, at::kCUDA, &Nccl()},
+          {"Nccl3", 3, at::kCUDA, &Nccl()}};
+#else
+  static const auto* const kSimulated =
+      new SimulatedNccl([](const at::Tensor& x) { return x; });
+  return {{"Solo", 1},
+          {"Gloo2", 2},
+          {"Gloo3", 3},
+          {"SimulatedNccl3", 3, at::kCPU, kSimulated}};
+#endif
+}
 
 class CollectivesTest : public ::testing::TestWithParam<Backend> {
  protected:
+#ifdef TEMPER_CUDA
+  void SetUp() override {
+    if (GetParam().device == at::kCUDA &&
+        c10::cuda::device_count() < GetParam().ranks) {
+      GTEST_SKIP() << "Not run: it needs a GPU a rank.";
+    }
+  }
+#endif
+
   static void OnEveryRank(absl::FunctionRef<void(Group&)> body) {
-    RunRanks(GetParam().ranks, [&](Job& job) { body(job.world()); });
+    const Backend& backend = GetParam();
+    const auto store = c10::make_intrusive<c10d::HashStore>();
+    std::vector<int> members(backend.ranks);
+    std::iota(members.begin(), members.end(), 0);
+    RunRanks(backend.ranks, [&](Job& job) {
+      if (backend.carrier == nullptr) return body(job.world());
+#ifdef TEMPER_CUDA
+      c10::cuda::set_device(static_cast<c10::DeviceIndex>(job.rank()));
+#endif
+      std::unique_ptr<Group> group = MakeDeviceGroup(
+          backend.carrier->Make(
+              store, {members, job.rank(), std::chrono::seconds(40)}),
+          nullptr);
+      if (backend.device == at::kCPU) return body(*group);
+      job.world().CarryDeviceTensors(std::move(group));
+      body(job.world());
+    });
   }
 
   static at::Tensor Ramp(int64_t first, int64_t count,
@@ -121,6 +174,19 @@ TEST_P(CollectivesTest, SumsGiveEveryRankTheSameBits) {
   });
 }
 
+TEST_P(CollectivesTest, ReduceScatterSumsEachRanksPart) {
+  OnEveryRank([](Group& group) {
+    const int64_t n = group.size();
+    for (const int64_t count : {0, 5}) {
+      const at::Tensor part = Zeros(count).add(1);
+      EXPECT_OK(
+          group.ReduceScatter(Ramp(group.rank(), count * n), part).Wait());
+      EXPECT_TRUE(part.equal(
+          Ramp(count * group.rank(), count).mul(n).add(n * (n - 1) / 2)));
+    }
+  });
+}
+
 TEST_P(CollectivesTest, OperationsOverlapAndAreAwaitedInAnyOrder) {
   OnEveryRank([](Group& group) {
     std::vector<at::Tensor> outputs;
@@ -184,9 +250,7 @@ TEST_P(CollectivesTest, NoRankPassesABarrierEarly) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, CollectivesTest,
-                         ::testing::Values(Backend{"Solo", 1, at::kCPU},
-                                           Backend{"Gloo2", 2, at::kCPU},
-                                           Backend{"Gloo3", 3, at::kCPU}),
+                         ::testing::ValuesIn(AllBackends()),
                          [](const auto& info) { return info.param.name; });
 
 TEST(JobTest, GroupsFollowTheMesh) {

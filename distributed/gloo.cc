@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "distributed/channel.h"
+#include "distributed/device_group.h"
 #include "distributed/socket.h"
 #include "io/environment.h"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
@@ -236,6 +237,22 @@ absl::StatusOr<std::unique_ptr<Group>> GlooNetwork::MakeGroup(
                                   static_cast<int>(members.size()), options);
   }));
   return std::make_unique<GlooGroup>(std::move(backend), monitor);
+}
+
+absl::StatusOr<std::unique_ptr<Group>> GlooNetwork::MakeGroup(
+    const std::vector<int>& members, Monitor& monitor,
+    const DeviceBackend& backend) {
+  const auto own = std::ranges::find(members, state_->placement.rank);
+  std::unique_ptr<Group> group;
+  ABSL_RETURN_IF_ERROR(monitor.WaitForOthers([&] {
+    group = MakeDeviceGroup(
+        backend.Make(c10::make_intrusive<c10d::PrefixStore>(
+                         "GPUs of " + NameRanks(members), state_->store),
+                     {members, static_cast<int>(own - members.begin()),
+                      state_->timeout, state_->placement.loopback}),
+        &monitor);
+  }));
+  return group;
 }
 
 }  // namespace temper::distributed

@@ -15,6 +15,8 @@
 
 namespace temper::distributed {
 
+class DeviceBackend;
+
 class GlooNetwork {
  public:
   // Connects to the store, which rank 0 serves unless torchrun does.
@@ -35,6 +37,11 @@ class GlooNetwork {
   // of members may be asked for once. `monitor` must outlive the group's use.
   absl::StatusOr<std::unique_ptr<Group>> MakeGroup(
       const std::vector<int>& members, Monitor& monitor);
+
+  // The same for tensors on GPUs, with only the store taken from here.
+  absl::StatusOr<std::unique_ptr<Group>> MakeGroup(
+      const std::vector<int>& members, Monitor& monitor,
+      const DeviceBackend& backend);
 
  private:
   struct State;

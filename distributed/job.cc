@@ -135,6 +135,16 @@ absl::StatusOr<Group*> Job::GroupOf(const std::vector<int>& members) {
   return group.get();
 }
 
+absl::Status Job::ConnectDevices(const DeviceBackend& backend) {
+  for (const auto& [members, group] : groups_) {
+    if (members.size() == 1) continue;
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Group> carrier,
+                          network_->MakeGroup(members, *monitor_, backend));
+    group->CarryDeviceTensors(std::move(carrier));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Job::Agree(const Facts& facts) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> encoded,
                         world_->AllGatherStrings(Encode(facts)));

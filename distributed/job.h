@@ -28,6 +28,7 @@
 
 namespace temper::distributed {
 
+class DeviceBackend;
 class GlooNetwork;
 class Monitor;
 class Supervisor;
@@ -52,6 +53,9 @@ class Job {
   // coordinate. The job owns the group, and axes with the same members share
   // one. All ranks must ask for the same axes in the same order.
   absl::StatusOr<Group*> GroupAlong(const Mesh& mesh, Axis axis);
+
+  // Lets the groups so far carry tensors on GPUs. All ranks call it, once.
+  absl::Status ConnectDevices(const DeviceBackend& backend);
 
   // Refuses unless all ranks bring the same `facts`, such as a digest for
   // "data". The refusal names each that differs, and which ranks have what.

@@ -61,7 +61,8 @@ absl::Status Monitor::WaitForOthers(absl::FunctionRef<void()> wait) {
     status = absl::UnavailableError(absl::StrCat(
         "the connection to another rank failed: ",
         what.substr(0, what.find('\n')),
-        ". If the machines have several networks, set GLOO_SOCKET_IFNAME."));
+        ". If the machines have several networks, set GLOO_SOCKET_IFNAME, and "
+        "for GPUs NCCL_SOCKET_IFNAME."));
   }
   ++waits_;
   return status;

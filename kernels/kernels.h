@@ -1,14 +1,19 @@
 // The operations that models and optimisers are made of, each forward beside
 // its backward. A kernel set implements all of them for some devices.
 //
-// Activations and gradients are contiguous fp32 matrices with a row for each
-// token. Parameters may be fp32, bf16 or fp16. Indices are int32. Any count of
-// rows may be zero. A parameter's gradient is added to, token by token in
-// order, so that a batch taken in pieces gives the bits of the whole; passing
-// an undefined tensor for it means that the parameter is frozen.
+// Activations and their gradients are contiguous matrices of activation_type()
+// with a row for each token. Parameters may be fp32, bf16 or fp16. Any count of
+// rows may be zero. A parameter's gradient is fp32 and is added to; passing an
+// undefined tensor for it means that the parameter is frozen.
 //
-// On a CPU in fp32, the fused set's results do not depend on the number of
-// threads, the instruction set, or which other documents share the batch.
+// All those are on device(). What the host works out for each token (int32
+// indices and targets, their weights, dropout's keys) stays on the CPU, and the
+// kernels upload it.
+//
+// On a CPU, every sum has a fixed order, and gradients are added token by
+// token. So in fp32 the fused set's results do not depend on the number of
+// threads, the instruction set, which other documents share the batch, or
+// whether it is taken in pieces. A GPU promises none of that.
 
 #ifndef TEMPER_KERNELS_KERNELS_H_
 #define TEMPER_KERNELS_KERNELS_H_
@@ -18,7 +23,9 @@
 
 #include "ATen/core/Tensor.h"
 #include "absl/types/span.h"
+#include "base/exact_sum.h"
 #include "kernels/attention_layout.h"  // IWYU pragma: export
+#include "kernels/device.h"            // IWYU pragma: export
 #include "kernels/four_bit.h"
 
 namespace temper::kernels {
@@ -34,7 +41,8 @@ struct Matrix {
   Matrix Transposed() const { return {data, four_bit, !transposed}; }
 };
 
-// left [M, K] times right [K, N]. `left` is fp32, and may be a transposed view.
+// left [M, K] times right [K, N]. `left` may be fp32 or an activation, and a
+// transposed view.
 struct Term {
   at::Tensor left;
   Matrix right;
@@ -77,12 +85,6 @@ struct DropoutMask {
   uint64_t module_key = 0;
 };
 
-struct GradientSummary {
-  // fp32 [rows], on the CPU. A row's sum does not depend on the other rows.
-  at::Tensor row_squares;
-  int64_t zeros = 0;
-};
-
 // One AdamW update, with what depends on the step worked out by the caller:
 //   g = gradient * gradient_scale
 //   mean = beta1 * mean + (1 - beta1) * g
@@ -112,12 +114,18 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
+  virtual Device& device() const { return HostDevice(); }
+
+  // fp32, but for bf16 on a GPU.
+  virtual at::ScalarType activation_type() const { return at::kFloat; }
+
   // Whether products may round their inputs to bf16, which thin ones need not.
   // They always sum in fp32, but then take k in pairs.
   virtual bool uses_bf16() const = 0;
 
-  // Writes the sum of `terms` to `out`, fp32 [M, N] with contiguous rows. An
-  // element is one chain of fused multiply-adds: term by term, in order of k.
+  // Writes the sum of `terms` to `out`, which is fp32 or an activation, [M, N]
+  // with contiguous rows. On a CPU, an element is one chain of fused
+  // multiply-adds: term by term, in order of k.
   virtual void Product(absl::Span<const Term> terms, const at::Tensor& out,
                        const ProductOptions& options) = 0;
 
@@ -135,7 +143,7 @@ class Kernels {
   // Adds each row of `x` in turn to `sum` [columns]: a bias's gradient.
   virtual void AddRows(const at::Tensor& x, const at::Tensor& sum) = 0;
 
-  // Returns rows `indices` of `table`, in fp32. Backward adds row i of
+  // Returns rows `indices` of `table`, as an activation. Backward adds row i of
   // `d_output` to row indices[i] of `d_table`.
   virtual at::Tensor Gather(const at::Tensor& table,
                             const at::Tensor& indices) = 0;
@@ -165,8 +173,8 @@ class Kernels {
                                        const at::Tensor& d_bias) = 0;
 
   // Rotates elements i and i + head_dim / 2 of each head of `x`, in place.
-  // `cos` and `sin` are [rows, head_dim / 2]. The backward is the same call
-  // with `backward` set, which negates `sin`.
+  // `cos` and `sin` are fp32 [rows, head_dim / 2], with contiguous rows. The
+  // backward is the same call with `backward` set, which negates `sin`.
   virtual void Rope(const at::Tensor& x, const at::Tensor& cos,
                     const at::Tensor& sin, bool backward) = 0;
 
@@ -193,15 +201,20 @@ class Kernels {
   // others. It is its own backward.
   virtual at::Tensor Dropout(const at::Tensor& x, const DropoutMask& mask) = 0;
 
-  // Returns the log-probability [rows] of each row's target. If `weights`
+  // Returns the fp32 log-probability [rows] of each row's target. If `weights`
   // [rows] is defined, also overwrites `logits` with the gradient of
   // -sum(weights * log-probabilities); otherwise leaves them as they were.
   virtual at::Tensor CrossEntropy(const at::Tensor& logits,
                                   const at::Tensor& targets,
                                   const at::Tensor& weights) = 0;
 
-  // `x` is [rows, columns].
-  virtual GradientSummary Summarize(const at::Tensor& x) = 0;
+  // Returns the sum of squares of each row of the fp32 matrix `x`.
+  virtual at::Tensor RowSquares(const at::Tensor& x) = 0;
+
+  // Adds those of all `matrices` to `squares`, and returns how many of their
+  // elements are zero. Includes a Device::Wait.
+  virtual int64_t AddSquares(absl::Span<const at::Tensor> matrices,
+                             ExactSum& squares) = 0;
 
   virtual void AdamW(absl::Span<const AdamWTensor> tensors,
                      const AdamWStep& step) = 0;

@@ -190,7 +190,8 @@ constexpr RowOperation kRowOperations[] = {
      [](Kernels& k, const Rows& r) {
        k.CrossEntropy(r.x, r.indices, r.weights);
      }},
-    {"Summarize", kHidden, [](Kernels& k, const Rows& r) { k.Summarize(r.x); }},
+    {"RowSquares", kHidden,
+     [](Kernels& k, const Rows& r) { k.RowSquares(r.x); }},
     {"AdamW", kInner,
      [](Kernels& k, const Rows& r) {
        k.AdamW({{r.x, r.z, r.y, r.z}}, {.beta1 = 0.9, .epsilon = 1e-8});

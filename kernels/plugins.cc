@@ -5,6 +5,8 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/gpu/gpu.h"
+#include "kernels/gpu/gpu_kernels.h"
 #include "kernels/reference.h"
 
 namespace temper::kernels {
@@ -27,12 +29,13 @@ struct LigerParams {
 template <typename Params>
 KernelFamily::Result MakeFused(const Params& /*params*/,
                                const KernelSettings& settings) {
+  if (settings.gpu) return MakeGpuKernels(*settings.gpu, settings.cpu.bf16);
   return MakeCpuKernels(settings.cpu);
 }
 
 KernelFamily::Result MakeReference(const NoParams& /*params*/,
-                                   const KernelSettings& /*settings*/) {
-  return MakeReferenceKernels();
+                                   const KernelSettings& settings) {
+  return MakeReferenceKernels(settings.gpu ? *settings.gpu : HostDevice());
 }
 
 // Returns what a kernel of LLaMA-Factory that we lack is for, or else nothing.
@@ -73,11 +76,11 @@ const KernelFamily& KernelPlugins() {
   static const auto* const kFamily = new KernelFamily(
       {.name = "kernel", .key = std::string(kKey), .default_plugin = "auto"},
       {
-          {"auto", "The fused kernels.", &MakeFused<NoParams>, {"cpu"}},
+          {"auto", "The fused kernels.", &MakeFused<NoParams>, {"cpu", "cuda"}},
           {"liger_kernel",
            "Another name for the fused kernels.",
            &MakeFused<LigerParams>,
-           {"cpu"}},
+           {"cpu", "cuda"}},
           {"reference",
            "Plain ATen operations in fp32: slow, and meant for comparison.",
            &MakeReference,
@@ -105,8 +108,9 @@ absl::StatusOr<Value> ResolveKernelConfig(const Value& config,
 
 absl::StatusOr<std::unique_ptr<Kernels>> MakeKernels(
     const Value& config, const KernelSettings& settings) {
-  ABSL_ASSIGN_OR_RETURN(const Value resolved,
-                        ResolveKernelConfig(config, settings.device));
+  ABSL_ASSIGN_OR_RETURN(
+      const Value resolved,
+      ResolveKernelConfig(config, settings.gpu ? "cuda" : "cpu"));
   return KernelPlugins().Create(resolved, settings);
 }
 

@@ -4,7 +4,6 @@
 #define TEMPER_KERNELS_PLUGINS_H_
 
 #include <memory>
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -14,9 +13,13 @@
 
 namespace temper::kernels {
 
+class Gpu;
+
 struct KernelSettings {
-  std::string device = "cpu";
+  // Its `bf16` holds for a GPU too.
   CpuOptions cpu;
+  // Null for the CPU.
+  Gpu* gpu = nullptr;
 };
 
 using KernelFamily =

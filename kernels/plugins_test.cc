@@ -8,8 +8,8 @@ namespace {
 absl::StatusOr<std::string> Resolve(std::string_view yaml,
                                     std::string_view device = "cpu") {
   const registry::Value config = Must(registry::ParseYaml(yaml, "a.yaml"));
-  EXPECT_EQ(StatusOf(MakeKernels(config, {.device = std::string(device)})),
-            StatusOf(ResolveKernelConfig(config, device)));
+  EXPECT_EQ(StatusOf(MakeKernels(config, {})),
+            StatusOf(ResolveKernelConfig(config, "cpu")));
   ABSL_ASSIGN_OR_RETURN(const auto resolved,
                         ResolveKernelConfig(config, device));
   return registry::ToInlineYaml(resolved);
@@ -38,8 +38,8 @@ TEST(KernelPluginsTest, AKernelRunsOnlyOnItsDevices) {
   EXPECT_OK(Resolve("reference", "cpu"));
   EXPECT_OK(Resolve("reference", "cuda"));
   EXPECT_TRUE(Refused(Resolve("reference", "npu"), {"cpu or cuda", "npu"}));
-  EXPECT_TRUE(Refused(Resolve("", "cuda"), {"'auto'", "only on cpu"}));
-  EXPECT_TRUE(Refused(Resolve("liger_kernel,reference", "cuda"),
+  EXPECT_OK(Resolve("", "cuda"));
+  EXPECT_TRUE(Refused(Resolve("liger_kernel,reference", "npu"),
                       {"a.yaml:1", "'liger_kernel'", "only on cpu"}));
 }
 

@@ -78,6 +78,9 @@ Attended PlainAttention(const Qkv& qkv, const AttentionLayout& layout) {
 
 class ReferenceKernels final : public Kernels {
  public:
+  explicit ReferenceKernels(Device& device) : device_(device) {}
+
+  Device& device() const override { return device_; }
   bool uses_bf16() const override { return false; }
 
   void Product(absl::Span<const Term> terms, const Tensor& out,
@@ -113,12 +116,13 @@ class ReferenceKernels final : public Kernels {
   }
 
   Tensor Gather(const Tensor& table, const Tensor& indices) override {
-    return table.index_select(0, indices).to(at::kFloat);
+    return table.index_select(0, device_.Upload(indices)).to(at::kFloat);
   }
 
   void GatherBackward(const Tensor& d_output, const Tensor& indices,
                       const Tensor& d_table) override {
-    if (d_table.defined()) d_table.index_add_(0, indices, d_output);
+    if (!d_table.defined()) return;
+    d_table.index_add_(0, device_.Upload(indices.to(at::kLong)), d_output);
   }
 
   Tensor RmsNorm(const Tensor& x, const Tensor& gain, float epsilon) override {
@@ -210,12 +214,11 @@ class ReferenceKernels final : public Kernels {
   }
 
   Tensor Dropout(const Tensor& x, const DropoutMask& mask) override {
-    const Tensor token_keys = mask.token_keys.cpu();
     const Tensor dropped = at::empty(x.sizes(), at::kBool);
     bool* next = dropped.data_ptr<bool>();
     for (int64_t row = 0; row < x.size(0); ++row) {
       const DropoutRow bits(mask.probability, mask.module_key,
-                            token_keys.const_data_ptr<int64_t>()[row]);
+                            mask.token_keys.const_data_ptr<int64_t>()[row]);
       for (int64_t column = 0; column < x.size(1); ++column) {
         *next++ = !bits.Keeps(column);
       }
@@ -225,17 +228,31 @@ class ReferenceKernels final : public Kernels {
 
   Tensor CrossEntropy(const Tensor& logits, const Tensor& targets,
                       const Tensor& weights) override {
-    const Tensor columns = targets.to(at::kLong).unsqueeze(1);
+    const Tensor columns = device_.Upload(targets.to(at::kLong)).unsqueeze(1);
     const auto pick = [&](const Tensor& leaf) {
       return leaf.log_softmax(1).gather(1, columns).squeeze(1);
     };
     Tensor picked = pick(logits);
-    if (weights.defined()) logits.copy_(Gradients(-weights, pick, logits)[0]);
+    if (weights.defined()) {
+      logits.copy_(Gradients(device_.Upload(-weights), pick, logits)[0]);
+    }
     return picked;
   }
 
-  GradientSummary Summarize(const Tensor& x) override {
-    return {x.square().sum(1).cpu(), (x == 0).sum().item<int64_t>()};
+  Tensor RowSquares(const Tensor& x) override { return x.square().sum(1); }
+
+  int64_t AddSquares(absl::Span<const Tensor> matrices,
+                     ExactSum& squares) override {
+    device_.Wait();
+    int64_t zeros = 0;
+    for (const Tensor& x : matrices) {
+      const Tensor sums = RowSquares(x).cpu();
+      for (int64_t row = 0; row < sums.numel(); ++row) {
+        squares.Add(sums.const_data_ptr<float>()[row]);
+      }
+      zeros += (x == 0).sum().item<int64_t>();
+    }
+    return zeros;
   }
 
   void AdamW(absl::Span<const AdamWTensor> tensors,
@@ -249,12 +266,15 @@ class ReferenceKernels final : public Kernels {
                        (variance.sqrt() / step.sqrt_correction + step.epsilon));
     }
   }
+
+ private:
+  Device& device_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernels> MakeReferenceKernels() {
-  return std::make_unique<ReferenceKernels>();
+std::unique_ptr<Kernels> MakeReferenceKernels(Device& device) {
+  return std::make_unique<ReferenceKernels>(device);
 }
 
 }  // namespace temper::kernels

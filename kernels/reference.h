@@ -11,7 +11,7 @@
 namespace temper::kernels {
 
 // Always computes in fp32, and sums in whatever order ATen does.
-std::unique_ptr<Kernels> MakeReferenceKernels();
+std::unique_ptr<Kernels> MakeReferenceKernels(Device& device = HostDevice());
 
 }  // namespace temper::kernels
 

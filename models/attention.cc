@@ -78,6 +78,7 @@ at::Tensor CachedAttention::Forward(const Pass& pass, const AttentionSite& site,
     cache.key = qkv.key.new_empty({starts_.back(), qkv.key.size(1)});
     cache.value = qkv.value.new_empty({starts_.back(), qkv.value.size(1)});
   }
+  rows_ = pass.device().Upload(rows_);
   cache.key.index_copy_(0, rows_, qkv.key);
   cache.value.index_copy_(0, rows_, qkv.value);
   return pass.kernels

@@ -23,25 +23,37 @@ at::Tensor NormHeadsBackward(const Pass& pass, Layer& norm, const at::Tensor& x,
 
 }  // namespace
 
+void RopeTable::Grow(kernels::Device& device, int64_t positions) {
+  const int64_t pairs = std::ssize(config_.frequencies);
+  for (int64_t position = std::ssize(values_) / (2 * pairs);
+       position < positions; ++position) {
+    for (const auto wave : {&math::Cos, &math::Sin}) {
+      for (const float frequency : config_.frequencies) {
+        const float angle = frequency * static_cast<float>(position);
+        values_.push_back(static_cast<float>(wave(angle)) * config_.amplitude);
+      }
+    }
+  }
+  // An upload outlasts this call, so it needs memory of its own.
+  table_ =
+      (device.is_gpu() ? device.Upload(ToTensor(values_))
+                       : at::from_blob(values_.data(), {std::ssize(values_)}))
+          .view({positions, 2, pairs});
+}
+
 void RopeTable::Rotate(const Pass& pass, const kernels::Qkv& qkv,
                        bool backward) {
   if (pass.positions.numel() == 0) return;
-  const int64_t pairs = std::ssize(config_.frequencies);
+  // Decoding would otherwise upload the table for every token.
+  constexpr int64_t kSpare = 128;
   const int64_t last = std::ranges::max(Elements<int32_t>(pass.positions));
-  for (int64_t position = std::ssize(cos_) / pairs; position <= last;
-       ++position) {
-    for (const float frequency : config_.frequencies) {
-      const float angle = frequency * static_cast<float>(position);
-      cos_.push_back(static_cast<float>(math::Cos(angle)) * config_.amplitude);
-      sin_.push_back(static_cast<float>(math::Sin(angle)) * config_.amplitude);
-    }
+  if (!table_.defined() || last >= table_.size(0)) {
+    Grow(pass.device(), last + kSpare);
   }
-  const auto look_up = [&](std::vector<float>& table) {
-    return pass.kernels->Gather(at::from_blob(table.data(), {last + 1, pairs}),
-                                pass.positions);
-  };
-  const at::Tensor cos = look_up(cos_);
-  const at::Tensor sin = look_up(sin_);
+  const at::Tensor waves =
+      table_.index_select(0, pass.device().Upload(pass.positions));
+  const at::Tensor cos = waves.select(1, 0);
+  const at::Tensor sin = waves.select(1, 1);
   pass.kernels->Rope(qkv.query, cos, sin, backward);
   pass.kernels->Rope(qkv.key, cos, sin, backward);
 }

@@ -23,10 +23,13 @@ class RopeTable {
   void Rotate(const Pass& pass, const kernels::Qkv& qkv, bool backward);
 
  private:
+  void Grow(kernels::Device& device, int64_t positions);
+
   const RopeConfig config_;
-  // [positions met so far, pairs].
-  std::vector<float> cos_;
-  std::vector<float> sin_;
+  // For each position so far, the cosine of every pair, and then the sine.
+  std::vector<float> values_;
+  // The same as [positions, 2, pairs], on the device.
+  at::Tensor table_;
 };
 
 // Keeps only what is dear to rebuild: backward redoes the norms and SwiGLU.

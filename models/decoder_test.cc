@@ -139,9 +139,11 @@ TEST_P(FixtureTest, ACacheGivesTheSameInAnyPieces) {
     }
     pass.positions = ToTensor(cache.Advance(feeds));
     pass.few_rows = !pass.few_rows;
-    const std::vector<float> read =
+    const at::Tensor read =
         ReadHead(pass, *m.model.head, m.Hidden(pass, tokens), readout);
-    for (size_t i = 0; i < read.size(); ++i) got[owners[i]].push_back(read[i]);
+    for (int64_t i = 0; i < read.numel(); ++i) {
+      got[owners[i]].push_back(Elements<float>(read)[i]);
+    }
   }
   for (const int i : {0, 1}) {
     EXPECT_LT(MaxGap(got[i], LogProbs(m.model, pass_, {documents[i]})),
@@ -219,7 +221,8 @@ TEST(HeadTest, AgreesWithAutograd) {
   constexpr int kRows = 200;
   for (const int64_t outputs : {1, 90'000}) {
     const bool scores = outputs == 1;
-    ASSERT_EQ(HeadChunkRows(kRows, outputs), scores ? kRows : kRows / 2);
+    ASSERT_EQ(HeadChunkRows(kRows, outputs, /*on_gpu=*/false),
+              scores ? kRows : kRows / 2);
     Parameter weight{.spec = {"w", {outputs, 2}}, .trainable = true};
     weight.value = NormalTensor("w", weight.spec.shape);
     weight.gradient = weight.value.new_zeros(weight.spec.shape);
@@ -233,9 +236,8 @@ TEST(HeadTest, AgreesWithAutograd) {
       if (!scores) readout.targets.push_back(i * 37);
     }
     const at::Tensor d_hidden = hidden.new_zeros(hidden.sizes());
-    const at::Tensor got =
-        ToTensor(TrainHead({kernels.get()}, *head, hidden, readout,
-                           Elements<float>(weights), d_hidden));
+    const at::Tensor got = TrainHead({kernels.get()}, *head, hidden, readout,
+                                     Elements<float>(weights), d_hidden);
 
     const at::Tensor h = hidden.clone().requires_grad_();
     const at::Tensor w = weight.value.clone().requires_grad_();

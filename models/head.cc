@@ -6,15 +6,14 @@ namespace temper::models {
 namespace {
 
 // Runs backward too if `d_hidden` is defined.
-std::vector<float> RunHead(const Pass& pass, Layer& head,
-                           const at::Tensor& hidden, const Readout& readout,
-                           absl::Span<const float> weights,
-                           const at::Tensor& d_hidden) {
+at::Tensor RunHead(const Pass& pass, Layer& head, const at::Tensor& hidden,
+                   const Readout& readout, absl::Span<const float> weights,
+                   const at::Tensor& d_hidden) {
   const bool backward = d_hidden.defined();
   const int64_t count = std::ssize(readout.positions);
-  const int64_t chunk =
-      HeadChunkRows(count, head.parameters().front()->spec.shape[0]);
-  std::vector<float> values;
+  const int64_t chunk = HeadChunkRows(
+      count, head.parameters().front()->spec.shape[0], pass.device().is_gpu());
+  const at::Tensor values = hidden.new_empty({count}, at::kFloat);
   for (int64_t begin = 0; begin < count; begin += chunk) {
     const auto rows =
         absl::MakeConstSpan(readout.positions).subspan(begin, chunk);
@@ -27,15 +26,15 @@ std::vector<float> RunHead(const Pass& pass, Layer& head,
     // `y` is the head's output, and then that output's gradient.
     Tape tape;
     at::Tensor y = head(part, x, backward ? &tape : nullptr);
-    at::Tensor read = y;
-    if (!readout.targets.empty()) {
+    const at::Tensor read = values.slice(0, begin, begin + chunk);
+    if (readout.targets.empty()) {
+      read.copy_(y.flatten());
+      if (backward) y.copy_(pass.device().Upload(weight.neg().unsqueeze(1)));
+    } else {
       const auto targets =
           absl::MakeConstSpan(readout.targets).subspan(begin, chunk);
-      read = pass.kernels->CrossEntropy(y, ToTensor(targets), weight);
-    } else if (backward) {
-      y = weight.neg().unsqueeze(1);
+      read.copy_(pass.kernels->CrossEntropy(y, ToTensor(targets), weight));
     }
-    for (const float value : Elements<float>(read)) values.push_back(value);
 
     if (backward) {
       at::Tensor d_x;
@@ -43,28 +42,27 @@ std::vector<float> RunHead(const Pass& pass, Layer& head,
       pass.kernels->GatherBackward(d_x, indices, d_hidden);
     }
   }
-  return values;
+  return pass.device().Download(values);
 }
 
 }  // namespace
 
-std::vector<float> ReadHead(const Pass& pass, Layer& head,
-                            const at::Tensor& hidden, const Readout& readout) {
+at::Tensor ReadHead(const Pass& pass, Layer& head, const at::Tensor& hidden,
+                    const Readout& readout) {
   return RunHead(pass, head, hidden, readout, {}, {});
 }
 
-std::vector<float> TrainHead(const Pass& pass, Layer& head,
-                             const at::Tensor& hidden, const Readout& readout,
-                             absl::Span<const float> weights,
-                             const at::Tensor& d_hidden) {
+at::Tensor TrainHead(const Pass& pass, Layer& head, const at::Tensor& hidden,
+                     const Readout& readout, absl::Span<const float> weights,
+                     const at::Tensor& d_hidden) {
   return RunHead(pass, head, hidden, readout, weights, d_hidden);
 }
 
-int64_t HeadChunkRows(int64_t count, int64_t outputs) {
+int64_t HeadChunkRows(int64_t count, int64_t outputs, bool on_gpu) {
   // Each chunk reads the whole weight, so it needs enough rows to pay for that.
-  constexpr int64_t kLeastRows = 192;
-  constexpr int64_t kChunkLogits = int64_t{16} << 20;
-  const int64_t most = std::max(kLeastRows, kChunkLogits / outputs);
+  const int64_t least_rows = on_gpu ? 1024 : 192;
+  const int64_t logits = int64_t{on_gpu ? 256 : 16} << 20;
+  const int64_t most = std::max(least_rows, logits / outputs);
   const int64_t chunks = std::max<int64_t>(1, (count + most - 1) / most);
   return (count + chunks - 1) / chunks;
 }

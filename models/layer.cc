@@ -98,8 +98,9 @@ class Embedding final : public PlainLayer {
   void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
                 Tape& /*tape*/, at::Tensor& /*d_x*/) override {
     if (!weight_->trainable) return;
-    pass.kernels->GatherBackward(WithoutPadding(d_y, x, module_.padding_index),
-                                 x, weight_->gradient);
+    pass.kernels->GatherBackward(
+        WithoutPadding(pass, d_y, x, module_.padding_index), x,
+        weight_->gradient);
   }
 };
 
@@ -119,10 +120,11 @@ std::unique_ptr<Layer> MakePlainLayer(const Module& module, Parameter* weight,
   return std::make_unique<Embedding>(module, weight, bias);
 }
 
-at::Tensor WithoutPadding(const at::Tensor& d_y, const at::Tensor& indices,
-                          int64_t padding_index) {
+at::Tensor WithoutPadding(const Pass& pass, const at::Tensor& d_y,
+                          const at::Tensor& indices, int64_t padding_index) {
   if (padding_index < 0) return d_y;
-  return d_y.masked_fill(indices.eq(padding_index).unsqueeze(1), 0);
+  return d_y.masked_fill(
+      pass.device().Upload(indices.eq(padding_index).unsqueeze(1)), 0);
 }
 
 }  // namespace temper::models

@@ -63,8 +63,8 @@ std::unique_ptr<Layer> MakePlainLayer(const Module& module, Parameter* weight,
                                       Parameter* bias);
 
 // Returns `d_y` with zeros in the rows that looked up the padding entry.
-at::Tensor WithoutPadding(const at::Tensor& d_y, const at::Tensor& indices,
-                          int64_t padding_index);
+at::Tensor WithoutPadding(const Pass& pass, const at::Tensor& d_y,
+                          const at::Tensor& indices, int64_t padding_index);
 
 }  // namespace temper::models
 

@@ -113,6 +113,19 @@ int64_t Parameter::held_bytes() const {
   return held_elements() * static_cast<int64_t>(c10::elementSize(held_dtype()));
 }
 
+absl::Status Parameter::LoadWhole(at::Device device) {
+  ABSL_ASSIGN_OR_RETURN(const kernels::Matrix whole, source.ReadWhole(spec));
+  value = whole.data.to(device).to(held_dtype());
+  return absl::OkStatus();
+}
+
+absl::Status ParameterTable::LoadWhole(at::Device device) {
+  for (Parameter& parameter : parameters_) {
+    ABSL_RETURN_IF_ERROR(parameter.LoadWhole(device));
+  }
+  return absl::OkStatus();
+}
+
 Parameter* ParameterTable::Add(ParameterSpec spec, Source source,
                                bool trainable) {
   Parameter& added = parameters_.emplace_back(

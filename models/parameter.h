@@ -58,6 +58,8 @@ struct Parameter {
   ParameterSpec spec;
   Source source;
   bool trainable = false;
+  // If set, a frozen parameter is held in this type, and not in its source's.
+  std::optional<at::ScalarType> frozen_dtype;
 
   // Whoever runs the model sets these around the stages that use them. `value`
   // is fp32 if trainable. `gradient` is defined only during backward.
@@ -69,10 +71,13 @@ struct Parameter {
   // The shape and the type of `value`.
   std::vector<int64_t> held_shape() const;
   at::ScalarType held_dtype() const {
-    return trainable ? at::kFloat : source.dtype;
+    return trainable ? at::kFloat : frozen_dtype.value_or(source.dtype);
   }
   int64_t held_elements() const;
   int64_t held_bytes() const;
+
+  // Sets `value` to all of the source's.
+  absl::Status LoadWhole(at::Device device);
 };
 
 // Owns parameters at stable addresses, in the order in which they were added.
@@ -83,6 +88,8 @@ class ParameterTable {
 
   // Returns nullptr for an unknown name.
   Parameter* Find(std::string_view name) const;
+
+  absl::Status LoadWhole(at::Device device);
 
   std::deque<Parameter>& all() { return parameters_; }
   const std::deque<Parameter>& all() const { return parameters_; }

@@ -35,7 +35,9 @@ at::Tensor Pass::Product(absl::Span<const kernels::Term> terms,
       right.four_bit
           ? (right.transposed ? right.four_bit->rows : right.four_bit->columns)
           : right.data.size(right.transposed ? 0 : 1);
-  at::Tensor out = at::empty({left.size(0), columns}, left.options());
+  at::Tensor out = left.new_empty(
+      {left.size(0), columns},
+      options.always_fp32 ? at::kFloat : kernels->activation_type());
   options.few_rows = few_rows;
   kernels->Product(terms, out, options);
   return out;
@@ -48,12 +50,13 @@ void Pass::AddProduct(absl::Span<const kernels::Term> terms,
     return;
   }
   // In one chain over a whole vocabulary, the many small terms would be rounded
-  // away against the target's large one. So a long sum is made of short chains.
+  // away against the target's large one. So a CPU makes it of short chains.
   constexpr int64_t kLongestChain = 8192;
   constexpr int64_t kShortChain = 1024;
   const auto& [left, right] = terms.front();
   const int64_t depth = left.size(1);
-  if (depth <= kLongestChain || right.four_bit || right.transposed) {
+  if (depth <= kLongestChain || device().is_gpu() || right.four_bit ||
+      right.transposed) {
     sum = Product(terms);
     return;
   }

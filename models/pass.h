@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/log/check.h"
 #include "absl/types/span.h"
 #include "kernels/kernels.h"
 
@@ -18,6 +19,7 @@ class Attention;
 struct Pass {
   kernels::Kernels* kernels = nullptr;
   Attention* attention = nullptr;
+  // These two stay on the CPU.
   // int32 [tokens]: each token's place in its document.
   at::Tensor positions;
   // int64 [tokens]: what keys each token's dropout. Undefined turns it off.
@@ -30,7 +32,9 @@ struct Pass {
   // Returns the pass of tokens `rows` alone, for layers that do not attend.
   Pass Select(absl::Span<const int32_t> rows) const;
 
-  // Returns the sum of `terms` as a new tensor.
+  kernels::Device& device() const { return kernels->device(); }
+
+  // Returns the sum of `terms` as a new activation, or in fp32 if asked.
   at::Tensor Product(absl::Span<const kernels::Term> terms,
                      kernels::ProductOptions options = {}) const;
 
@@ -57,7 +61,7 @@ class Tape {
   std::map<const void*, std::vector<at::Tensor>> saved_;
 };
 
-// Return copies as 1-D tensors.
+// Return copies as 1-D tensors on the CPU.
 at::Tensor ToTensor(absl::Span<const int32_t> values);
 at::Tensor ToTensor(absl::Span<const int64_t> values);
 at::Tensor ToTensor(absl::Span<const float> values);
@@ -65,6 +69,7 @@ at::Tensor ToTensor(absl::Span<const float> values);
 // Returns the elements of a contiguous tensor on the CPU.
 template <typename T>
 absl::Span<T> Elements(const at::Tensor& tensor) {
+  CHECK(tensor.is_cpu());
   return {tensor.data_ptr<T>(), static_cast<size_t>(tensor.numel())};
 }
 

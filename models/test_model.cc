@@ -98,10 +98,10 @@ std::vector<float> LogProbs(Model& model, Pass pass, const Documents& documents,
   }
   std::vector<float> all;
   for (size_t depth = 0; depth < model.outputs.size(); ++depth) {
-    const std::vector<float> read =
+    const at::Tensor read =
         ReadHead(pass, *model.head, values.at(model.outputs[depth]),
                  Predicting(documents, depth + 1));
-    all.insert(all.end(), read.begin(), read.end());
+    for (const float value : Elements<float>(read)) all.push_back(value);
   }
   if (backward) Backward(model, pass, documents, values, all.size(), tapes);
   return all;

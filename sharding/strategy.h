@@ -20,6 +20,8 @@ struct Strategy {
   bool pin_memory = true;
   // If not empty, to be shown to the user.
   std::string note;
+
+  bool Offloads(bool on_gpu) const { return on_gpu && shard && offload_params; }
 };
 
 // The settings of the run that a backend's own file must agree with.

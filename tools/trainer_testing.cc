@@ -48,7 +48,8 @@ std::string Fixture(std::string_view name) {
   return std::filesystem::absolute("models/testdata") / name;
 }
 
-Workbench::Workbench() : folder_(ScratchDir()) {
+Workbench::Workbench(const std::filesystem::path& trainer)
+    : trainer_(std::filesystem::absolute(trainer)), folder_(ScratchDir()) {
   std::string chats;
   std::string pairs;
   for (int row = 0; row < 10; ++row) {
@@ -66,6 +67,7 @@ Workbench::Workbench() : folder_(ScratchDir()) {
   Write("pairs.jsonl", pairs);
   Write("config.yaml", absl::StrCat("model: ", Fixture("llama"), R"(
 train_dataset: chats.jsonl
+device: cpu
 bf16: false
 threads: 1
 micro_batch_size: 2
@@ -94,12 +96,11 @@ Outcome Workbench::RunBare(const Words& words) const {
 
 regression::ChildProcess Workbench::Start(const Words& words,
                                           const std::string& log) const {
-  return Must(regression::ChildProcess::Start(
-      {.argv =
-           Words{std::filesystem::absolute("tools/trainer").string()} + words,
-       .working_dir = folder_,
-       .output = Path(log + ".out"),
-       .errors = Path(log + ".err")}));
+  return Must(
+      regression::ChildProcess::Start({.argv = Words{trainer_.string()} + words,
+                                       .working_dir = folder_,
+                                       .output = Path(log + ".out"),
+                                       .errors = Path(log + ".err")}));
 }
 
 Outcome Workbench::Wait(regression::ChildProcess& child,

@@ -46,7 +46,7 @@ std::string Fixture(std::string_view name);
 // thread for four steps of two rows.
 class Workbench {
  public:
-  Workbench();
+  explicit Workbench(const std::filesystem::path& trainer = "tools/trainer");
 
   std::filesystem::path Path(std::string_view name) const {
     return folder_ / name;
@@ -75,6 +75,7 @@ class Workbench {
   double Loss(const Words& overrides) const;
 
  private:
+  std::filesystem::path trainer_;
   std::filesystem::path folder_;
 };
 

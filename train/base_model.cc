@@ -138,6 +138,11 @@ absl::StatusOr<BaseWeights> ImagineBaseWeights(const BaseModel& base,
   return weights;
 }
 
+std::optional<at::ScalarType> FrozenType(const Rank& rank) {
+  if (rank.kernels().activation_type() == at::kFloat) return std::nullopt;
+  return rank.kernels().activation_type();
+}
+
 std::string Fingerprint(const io::TensorFiles::Map& tensors) {
   // Training moves every part of a tensor, so its start is enough.
   constexpr size_t kSampleBytes = 2048;

@@ -58,6 +58,10 @@ absl::StatusOr<BaseWeights> OpenBaseWeights(
 absl::StatusOr<BaseWeights> ImagineBaseWeights(const BaseModel& base,
                                                const Config& config);
 
+// Returns the value for peft::Recipe::frozen_dtype. A GPU would otherwise round
+// a matrix to bf16 anew for every product.
+std::optional<at::ScalarType> FrozenType(const Rank& rank);
+
 // Returns a hash of the names, types, shapes and first bytes of `tensors`.
 std::string Fingerprint(const io::TensorFiles::Map& tensors);
 

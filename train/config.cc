@@ -86,10 +86,12 @@ void ObjectiveConfig::Declare(registry::Fields& f) {
 }
 
 void ComputeConfig::Declare(registry::Fields& f) {
-  f.Add("device", &device, "Where to compute.").OneOf({"auto", "cpu", "cuda"});
+  f.Add("device", &device,
+        "Where to compute. `auto` takes GPUs if this build can use any.")
+      .OneOf({"auto", "cpu", "cuda"});
   f.Add("nproc_per_node", &nproc_per_node,
         "The ranks to start on this machine. By default `NPROC_PER_NODE`, "
-        "else 1.")
+        "else one a GPU, else 1.")
       .AtLeast(1)
       .AtMost(1024);
   f.Add("threads", &threads,
@@ -112,7 +114,8 @@ void ComputeConfig::Declare(registry::Fields& f) {
   f.Add("flash_attn", &flash_attn, "Every value gives the same attention.")
       .OneOf({"eager", "sdpa", "flash_attention_2"});
   f.Add("full_determinism", &full_determinism,
-        "Either value is accepted. A run on CPUs always repeats bit for bit.");
+        "Makes a run on GPUs repeat bit for bit on one set-up, at some cost in "
+        "speed. A run on CPUs always does.");
 }
 
 absl::StatusOr<std::optional<bool>> ComputeConfig::Recomputation() const {
@@ -209,9 +212,6 @@ absl::Status Config::Validate() const {
   const registry::Value& variables = chat.chat_template_kwargs;
   if (!variables.is_null() && !variables.is_mapping()) {
     return variables.Expected("chat_template_kwargs", "a mapping");
-  }
-  if (compute.device == "cuda") {
-    return Refuse("device is cuda, but this build computes on CPUs only.");
   }
   return absl::OkStatus();
 }

@@ -40,8 +40,8 @@ class Loop {
         rank_(run.rank),
         output_(run.config.output),
         record_(run.record),
-        shards_(std::move(units), !run.strategy.shard, rank_.shard(),
-                rank_.replicas(), rank_.kernels()),
+        shards_(std::move(units), run.strategy, rank_.shard(), rank_.replicas(),
+                rank_.kernels(), rank_.host_kernels()),
         trainee_{rank_, run.base, run.modality, run.tuning, shards_},
         engine_(run.assembly.model, shards_, rank_.kernels(), rank_.context(),
                 {.reshard_after_forward = run.strategy.reshard_after_forward,
@@ -92,7 +92,7 @@ class Loop {
     const Clock::time_point start = Clock::now();
     const int64_t step = record_.step + 1;
     const OptimizationConfig& optimization = run_.config.optimization;
-    kernels::ResetCpuMemoryPeak();
+    rank_.kernels().device().ResetPeak();
 
     Feed& feed = *run_.feeds.train;
     const RandomKey dropout =
@@ -100,8 +100,7 @@ class Loop {
     ABSL_ASSIGN_OR_RETURN(
         const Totals totals,
         passes_.Train(feed, step, dropout, ReferenceOf(feed)));
-    ABSL_ASSIGN_OR_RETURN(const sharding::GradientTotals gradient,
-                          shards_.FinishGradients());
+    const sharding::GradientTotals& gradient = totals.gradient;
     if (!std::isfinite(totals.Mean(0)) || !std::isfinite(gradient.norm)) {
       return absl::AbortedError(absl::StrFormat(
           "step %d: the loss is %g and the gradient norm %g, so the run stops "
@@ -116,16 +115,14 @@ class Loop {
       update.gradient_scale =
           std::min(1.0, optimization.max_grad_norm / (gradient.norm + 1e-6));
     }
-    ABSL_RETURN_IF_ERROR(
-        run_.optimizer.Apply(update, shards_, rank_.kernels()));
+    ABSL_RETURN_IF_ERROR(run_.optimizer.Apply(update, shards_));
     ABSL_RETURN_IF_ERROR(shards_.PublishWeights());
     record_.step = step;
-    return Report(totals, gradient, update, SecondsSince(start));
+    return Report(totals, update, SecondsSince(start));
   }
 
-  absl::Status Report(const Totals& totals,
-                      const sharding::GradientTotals& gradient,
-                      const Update& update, double seconds) {
+  absl::Status Report(const Totals& totals, const Update& update,
+                      double seconds) {
     ABSL_ASSIGN_OR_RETURN(const kernels::MemoryStats memory,
                           MemoryOfFullestRank());
     peak_bytes_ = std::max(peak_bytes_, memory.max_allocated_bytes);
@@ -136,9 +133,9 @@ class Loop {
       metrics.push_back({name, totals.Mean(metrics.size())});
     }
     metrics.insert(metrics.end(),
-                   {{"grad-norm", gradient.norm},
+                   {{"grad-norm", totals.gradient.norm},
                     {"learning-rate", update.learning_rate},
-                    Count("num-zeros", gradient.zeros),
+                    Count("num-zeros", totals.gradient.zeros),
                     Count("tokens", totals.tokens),
                     Count("targets", totals.targets),
                     {"iteration-time", seconds},
@@ -153,7 +150,7 @@ class Loop {
   }
 
   absl::StatusOr<kernels::MemoryStats> MemoryOfFullestRank() const {
-    const kernels::MemoryStats own = kernels::CpuMemoryStats();
+    const kernels::MemoryStats own = rank_.kernels().device().memory();
     const size_t ranks = rank_.world().size();
     std::vector<int64_t> table(2 * ranks);
     table[rank_.world().rank()] = own.allocated_bytes;

@@ -8,6 +8,7 @@
 #include "kernels/cpu_allocator.h"
 #include "kernels/kernels.h"
 #include "kernels/plugins.h"
+#include "train/gpus/choice.h"
 #include "train/stop_signal.h"
 
 namespace temper::train {
@@ -42,12 +43,19 @@ absl::StatusOr<Rank> Rank::Join(distributed::Job& job,
   at::set_num_threads(1);
   rank.threads_ =
       compute.threads.value_or(distributed::DefaultThreads(job.placement()));
-  ABSL_ASSIGN_OR_RETURN(
-      rank.kernels_,
-      kernels::MakeKernels(compute.kernel_config,
-                           {.cpu = {.threads = rank.threads_,
-                                    .isa = IsaNamed(compute.cpu_isa),
-                                    .bf16 = compute.bf16}}));
+  ABSL_ASSIGN_OR_RETURN(rank.gpu_, JoinGpus(job, compute));
+  rank.Say(NoteOnUnusedGpu(compute));
+  kernels::KernelSettings settings{.cpu = {.threads = rank.threads_,
+                                           .isa = IsaNamed(compute.cpu_isa),
+                                           .bf16 = compute.bf16}};
+  ABSL_ASSIGN_OR_RETURN(rank.host_kernels_,
+                        kernels::MakeKernels(compute.kernel_config, settings));
+  rank.kernels_ = rank.host_kernels_;
+  if (rank.gpu_ != nullptr) {
+    settings.gpu = rank.gpu_.get();
+    ABSL_ASSIGN_OR_RETURN(
+        rank.kernels_, kernels::MakeKernels(compute.kernel_config, settings));
+  }
   return rank;
 }
 

@@ -12,6 +12,7 @@
 #include "train/config.h"
 
 namespace temper::kernels {
+class Gpu;
 class Kernels;
 }  // namespace temper::kernels
 
@@ -34,6 +35,10 @@ class Rank {
   distributed::Group& shard() const { return *shard_; }
 
   kernels::Kernels& kernels() const { return *kernels_; }
+  // For work on weights in the CPU's memory. On a CPU, they are kernels().
+  kernels::Kernels& host_kernels() const { return *host_kernels_; }
+  // Null on a CPU.
+  const kernels::Gpu* gpu() const { return gpu_.get(); }
   int threads() const { return threads_; }
 
   // The leader, rank 0, speaks for the job and keeps its folder.
@@ -62,6 +67,8 @@ class Rank {
   distributed::Group* context_ = nullptr;
   distributed::Group* replicas_ = nullptr;
   distributed::Group* shard_ = nullptr;
+  std::shared_ptr<kernels::Gpu> gpu_;
+  std::shared_ptr<kernels::Kernels> host_kernels_;
   std::shared_ptr<kernels::Kernels> kernels_;
   int threads_ = 1;
 };

@@ -130,7 +130,9 @@ absl::StatusOr<peft::Recipe> WeightChoice::MakeRecipe(
   const models::ModuleTree& tree = base.architecture.tree;
   ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
                         OpenBaseWeights(rank, base, config));
-  peft::Recipe recipe{.base = weights.sources, .routed = !named.empty()};
+  peft::Recipe recipe{.base = weights.sources,
+                      .routed = !named.empty(),
+                      .frozen_dtype = FrozenType(rank)};
   for (const peft::NamedAdapter& one : named) {
     ABSL_ASSIGN_OR_RETURN(
         recipe.adapters.emplace_back(),
@@ -143,7 +145,7 @@ absl::StatusOr<peft::Recipe> WeightChoice::MakeRecipe(
       recipe.adapters.push_back(std::move(adapter));
     } else {
       recipe.base =
-          peft::MergeAdapter(adapter, tree, recipe.base, rank.kernels());
+          peft::MergeAdapter(adapter, tree, recipe.base, rank.host_kernels());
     }
   }
   return recipe;
@@ -190,13 +192,8 @@ absl::StatusOr<int> ServedModel::Route(
                 *name, absl::StrJoin(names, ", "), DidYouMean(*name, names));
 }
 
-absl::Status LoadWhole(models::ParameterTable& parameters) {
-  for (models::Parameter& parameter : parameters.all()) {
-    ABSL_ASSIGN_OR_RETURN(const kernels::Matrix whole,
-                          parameter.source.ReadWhole(parameter.spec));
-    parameter.value = whole.data;
-  }
-  return absl::OkStatus();
+absl::Status ServedModel::LoadWhole() const {
+  return assembly->parameters.LoadWhole(rank->kernels().device().id());
 }
 
 }  // namespace temper::train

@@ -45,15 +45,15 @@ struct ServedModel {
   // Returns the value for Pass::adapters of a prompt's `adapter`.
   absl::StatusOr<int> Route(const std::optional<std::string>& name) const;
 
+  // Gives every parameter its whole value.
+  absl::Status LoadWhole() const;
+
   const Rank* rank = nullptr;
   WeightChoice choice;
   std::unique_ptr<peft::Assembly> assembly;
   // For a prompt that names no adapter.
   int default_route = -1;
 };
-
-// Gives every parameter its whole value.
-absl::Status LoadWhole(models::ParameterTable& parameters);
 
 }  // namespace temper::train
 

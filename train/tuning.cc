@@ -113,15 +113,17 @@ absl::StatusOr<std::unique_ptr<peft::Assembly>> Tuning::Assemble(
     const Rank& rank, const BaseModel& base, const models::Sources& weights,
     int64_t seed) const {
   const models::ModuleTree& tree = base.architecture.tree;
-  peft::Recipe recipe{
-      .base = weights, .trainable = trainable, .train_adapter = true};
+  peft::Recipe recipe{.base = weights,
+                      .trainable = trainable,
+                      .train_adapter = true,
+                      .frozen_dtype = FrozenType(rank)};
   if (continued) {
     ABSL_ASSIGN_OR_RETURN(recipe.adapters.emplace_back(),
                           peft::LoadAdapter(*continued, tree, weights));
   } else if (adapter) {
     recipe.adapters.push_back(peft::NewAdapter(*adapter, tree, weights,
                                                RandomKey(seed).Fold("adapter"),
-                                               rank.kernels()));
+                                               rank.host_kernels()));
   }
   return peft::Assemble(base.architecture, recipe);
 }

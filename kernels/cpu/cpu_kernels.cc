@@ -287,11 +287,21 @@ class CpuKernels final : public Kernels {
     return out;
   }
 
-  GradientSummary Summarize(const Tensor& x) override {
-    GradientSummary summary{Empty({x.size(0)})};
-    summary.zeros =
-        rows_->Summarize(GridOf(x), summary.row_squares.data_ptr<float>());
-    return summary;
+  Tensor RowSquares(const Tensor& x) override {
+    Tensor sums = Empty({x.size(0)});
+    rows_->Summarize(GridOf(x), sums.data_ptr<float>());
+    return sums;
+  }
+
+  int64_t AddSquares(absl::Span<const Tensor> matrices,
+                     ExactSum& squares) override {
+    int64_t zeros = 0;
+    for (const Tensor& x : matrices) {
+      std::vector<float> sums(x.size(0));
+      zeros += rows_->Summarize(GridOf(x), sums.data());
+      for (const float sum : sums) squares.Add(sum);
+    }
+    return zeros;
   }
 
   void AdamW(absl::Span<const AdamWTensor> tensors,

@@ -171,11 +171,15 @@ TEST_P(RowTest, CrossEntropy) {
   }
 }
 
-TEST_P(RowTest, Summarize) {
+TEST_P(RowTest, Squares) {
   CheckRows(1, Roundings(1, columns_), [&](Kernels& k) -> Tensors {
-    const GradientSummary summary = k.Summarize(y_.relu());
-    EXPECT_EQ(summary.zeros, y_.le(0).sum().item<int64_t>());
-    return {summary.row_squares};
+    ExactSum all;
+    EXPECT_EQ(k.AddSquares({y_.relu(), x_}, all),
+              y_.le(0).sum().item<int64_t>());
+    const double expected =
+        y_.relu().square().add(x_.square()).sum(at::kDouble).item<double>();
+    EXPECT_NEAR(all.Value(), expected, 1e-6 * expected);
+    return {k.RowSquares(y_)};
   });
 }
 
@@ -223,7 +227,7 @@ TEST(NotANumberTest, ReachesTheLossAndTheGradientNorm) {
       const Tensor clean = samples.Values({1, 40});
       for (const Tensor& result :
            {k->CrossEntropy(x, samples.Indices(1, 1).fill_(5), {}),
-            k->Summarize(x).row_squares, k->SwiGlu(x, clean), k->Gelu(x),
+            k->RowSquares(x), k->SwiGlu(x, clean), k->Gelu(x),
             k->Attention({x, clean, clean}, {DocumentSpans({1}), 40}).output}) {
         EXPECT_TRUE(result.isnan().any().item<bool>());
       }

@@ -1,29 +1,32 @@
 #include "models/whisper/convolution.h"
 
+#include <algorithm>
+
 namespace temper::models::whisper {
 namespace {
 
 constexpr int kTaps = 3;
 
-// Calls visit(element of x, element of the unfolded rows), in a fixed order.
+// Calls visit(rows of x, one tap's part of the unfolded rows), so that each
+// element of x meets its uses in the order of time.
 template <typename Visit>
 void ForEachTap(const at::Tensor& x, const at::Tensor& unfolded,
                 absl::Span<const int64_t> lengths, int stride, Visit visit) {
-  const int64_t channels = x.size(1);
-  float* run = x.data_ptr<float>();
-  float* row = unfolded.data_ptr<float>();
+  const at::Tensor taps = unfolded.unflatten(1, {x.size(1), kTaps});
+  int64_t begin = 0;
   for (const int64_t length : lengths) {
-    for (int64_t middle = 0; middle < length;
-         middle += stride, row += kTaps * channels) {
-      for (int tap = 0; tap < kTaps; ++tap) {
-        const int64_t time = middle + tap - 1;
-        if (time < 0 || time == length) continue;
-        for (int64_t c = 0; c < channels; ++c) {
-          visit(run[time * channels + c], row[kTaps * c + tap]);
-        }
-      }
+    const at::Tensor run = x.narrow(0, begin, length);
+    const at::Tensor rows = taps.narrow(0, begin / stride, length / stride);
+    for (int tap = kTaps; tap-- > 0;) {
+      // Row r reads time r * stride + tap - 1, if the run has it.
+      const int64_t first = tap == 0 ? 1 : 0;
+      const at::Tensor times =
+          run.slice(0, first * stride + tap - 1, length, stride);
+      const at::Tensor uses = rows.select(2, tap).slice(0, first);
+      const int64_t count = std::min(times.size(0), uses.size(0));
+      visit(times.narrow(0, 0, count), uses.narrow(0, 0, count));
     }
-    run += length * channels;
+    begin += length;
   }
 }
 
@@ -33,7 +36,9 @@ at::Tensor Unfold(const at::Tensor& x, absl::Span<const int64_t> lengths,
                   int stride) {
   at::Tensor unfolded = x.new_zeros({x.size(0) / stride, x.size(1) * kTaps});
   ForEachTap(x, unfolded, lengths, stride,
-             [](float value, float& tap) { tap = value; });
+             [](const at::Tensor& values, const at::Tensor& tap) {
+               tap.copy_(values);
+             });
   return unfolded;
 }
 
@@ -41,8 +46,9 @@ at::Tensor UnfoldBackward(const at::Tensor& d_unfolded,
                           absl::Span<const int64_t> lengths, int stride) {
   at::Tensor d_x = d_unfolded.new_zeros(
       {d_unfolded.size(0) * stride, d_unfolded.size(1) / kTaps});
-  ForEachTap(d_x, d_unfolded, lengths, stride,
-             [](float& sum, float tap) { sum += tap; });
+  ForEachTap(
+      d_x, d_unfolded, lengths, stride,
+      [](const at::Tensor& sums, const at::Tensor& tap) { sums.add_(tap); });
   return d_x;
 }
 

@@ -93,7 +93,7 @@ class Stem final : public EncoderStage {
     second_->Backward(frames, c.unfolded, k.GeluBackward(d_output, c.second),
                       tape, d);
     d = UnfoldBackward(d, lengths, kFramesPerPosition);
-    first_->Backward(frames, Unfold(values.at(kFeatures), lengths, 1),
+    first_->Backward(frames, Unfold(Features(frames, values), lengths, 1),
                      k.GeluBackward(d, c.first), tape, unused);
   }
 
@@ -116,10 +116,14 @@ class Stem final : public EncoderStage {
     return counts;
   }
 
+  static at::Tensor Features(const Pass& pass, const NamedTensors& values) {
+    return pass.device().Upload(values.at(kFeatures));
+  }
+
   Convolved Convolve(const Pass& frames, const NamedTensors& values) {
     const std::vector<int64_t> lengths = FrameCounts(values);
-    Convolved c{
-        (*first_)(frames, Unfold(values.at(kFeatures), lengths, 1), nullptr)};
+    Convolved c{(*first_)(frames, Unfold(Features(frames, values), lengths, 1),
+                          nullptr)};
     c.unfolded =
         Unfold(frames.kernels->Gelu(c.first), lengths, kFramesPerPosition);
     c.second = (*second_)(frames, c.unfolded, nullptr);

@@ -14,7 +14,7 @@
 
 namespace temper::models::whisper {
 
-// fp32 [frames, mel bins].
+// fp32 [frames, mel bins], on the CPU.
 inline constexpr const char* kFeatures = "features";
 // For each clip, a span from its document's tokens to its encoder positions.
 inline constexpr const char* kSpans = "spans";

@@ -17,7 +17,7 @@ struct Adapter {
 };
 
 // Returns an adapter that does not change the model yet, drawn as PEFT draws
-// it. `kernels` must outlive the sources, here and below.
+// it. `kernels` are the CPU's and must outlive the sources, here and below.
 Adapter NewAdapter(AdapterPlan plan, const models::ModuleTree& tree,
                    const models::Sources& base, RandomKey key,
                    kernels::Kernels& kernels);

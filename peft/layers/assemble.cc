@@ -114,8 +114,12 @@ class LayerMaker {
     if (index >= module.parameters.size()) return nullptr;
     const ParameterSpec& spec = module.parameters[index];
     const std::string& name = models::SourceName(recipe_.base, spec);
-    return FindOrAdd({name, spec.shape}, recipe_.base.at(name),
-                     recipe_.trainable.contains(name));
+    Parameter* parameter = FindOrAdd({name, spec.shape}, recipe_.base.at(name),
+                                     recipe_.trainable.contains(name));
+    if (spec.shape.size() > 1 && !parameter->source.four_bit) {
+      parameter->frozen_dtype = recipe_.frozen_dtype;
+    }
+    return parameter;
   }
 
   Parameter* Own(size_t adapter, const AdapterTensor& tensor) {

@@ -4,6 +4,7 @@
 #define TEMPER_PEFT_LAYERS_ASSEMBLE_H_
 
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -23,6 +24,8 @@ struct Recipe {
   bool train_adapter = false;
   // Whether each token picks its adapter, through Pass::adapters. Forward only.
   bool routed = false;
+  // If set, the base's frozen matrices are held in this type, unless in 4 bits.
+  std::optional<at::ScalarType> frozen_dtype;
 };
 
 // A model whose parameters have sources and no values yet.

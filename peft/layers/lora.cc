@@ -110,8 +110,10 @@ class LoraEmbedding final : public LoraLayer {
 
   at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
                      const at::Tensor& /*addend*/) override {
-    const at::Tensor low =
-        p_.a->value.index_select(1, x).t().contiguous().mul_(scale());
+    const at::Tensor low = p_.a->value.index_select(1, pass.device().Upload(x))
+                               .t()
+                               .contiguous()
+                               .mul_(scale());
     if (tape) tape->Save(this, {low});
     return pass.Product({{low, p_.b->matrix().Transposed()}},
                         {.addend = pass.kernels->Gather(p_.weight->value, x)});
@@ -120,7 +122,7 @@ class LoraEmbedding final : public LoraLayer {
   void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
                 Tape& tape, at::Tensor& /*d_x*/) override {
     const at::Tensor d_low = models::WithoutPadding(
-        BackwardThroughB(pass, d_y, tape), x, padding_index_);
+        pass, BackwardThroughB(pass, d_y, tape), x, padding_index_);
     const at::Tensor by_entry = p_.a->gradient.t().contiguous();
     pass.kernels->GatherBackward(d_low, x, by_entry);
     p_.a->gradient.copy_(by_entry.t());
@@ -146,7 +148,7 @@ class Dora final : public LoraLayer {
     const at::Tensor kept = Dropout(pass, x);
     const at::Tensor z = (*updated_)(pass, kept, tape);
     if (tape) tape->Save(this, {z, norms});
-    at::Tensor y = z.mul(p_.magnitude->value.div(norms));
+    at::Tensor y = Magnified(z, norms);
     if (Drops(pass)) {
       pass.AddProduct({{x.sub(kept), p_.weight->matrix().Transposed()}}, y);
     }
@@ -161,7 +163,7 @@ class Dora final : public LoraLayer {
     const at::Tensor& norms = saved[1];
     pass.kernels->AddRows(d_y.mul(saved[0]).div_(norms),
                           p_.magnitude->gradient);
-    const at::Tensor d_z = d_y.mul(p_.magnitude->value.div(norms));
+    const at::Tensor d_z = Magnified(d_y, norms);
     if (!Drops(pass)) return updated_->Backward(pass, x, d_z, tape, d_x);
 
     at::Tensor d_kept;
@@ -177,6 +179,11 @@ class Dora final : public LoraLayer {
   }
 
  private:
+  // g stays in fp32, since bf16 would round most of its changes back to 1.
+  at::Tensor Magnified(const at::Tensor& x, const at::Tensor& norms) const {
+    return x.mul(p_.magnitude->value.div(norms)).to(x.scalar_type());
+  }
+
   at::Tensor Norms(kernels::Kernels& kernels) {
     if (p_.a->trainable || !norms_.defined()) {
       norms_ = RowNorms(kernels,
@@ -224,7 +231,8 @@ at::Tensor UpdatedWeight(kernels::Kernels& kernels,
 }
 
 at::Tensor RowNorms(kernels::Kernels& kernels, const at::Tensor& matrix) {
-  at::Tensor norms = kernels.Summarize(matrix).row_squares;
+  at::Tensor norms = kernels.RowSquares(matrix);
+  if (!norms.is_cpu()) return norms.sqrt_();
   // ATen's square root is not correctly rounded on every CPU.
   for (float& norm : models::Elements<float>(norms)) norm = std::sqrt(norm);
   return norms;

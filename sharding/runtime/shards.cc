@@ -1,13 +1,11 @@
 #include "sharding/runtime/shards.h"
 
 #include <cmath>
-#include <cstring>
 #include <utility>
 
 #include "ATen/ops/empty.h"
 #include "ATen/ops/zeros.h"
 #include "base/exact_sum.h"
-#include "models/pass.h"
 
 namespace temper::sharding {
 namespace {
@@ -23,13 +21,6 @@ at::Tensor TrainedView(const UnitLayout& layout, size_t index,
       .view(parameter.held_shape());
 }
 
-absl::Status LoadWhole(Parameter& parameter) {
-  ABSL_ASSIGN_OR_RETURN(const kernels::Matrix matrix,
-                        parameter.source.ReadWhole(parameter.spec));
-  parameter.value = matrix.data;
-  return absl::OkStatus();
-}
-
 absl::Status LoadFrozenPart(const UnitLayout& layout, size_t index, int rank,
                             const at::Tensor& shard) {
   const Parameter& parameter = *layout.frozen[index];
@@ -39,35 +30,37 @@ absl::Status LoadFrozenPart(const UnitLayout& layout, size_t index, int rank,
   ABSL_ASSIGN_OR_RETURN(
       const at::Tensor part,
       parameter.source.read(bytes.begin / size, bytes.end / size));
-  std::memcpy(shard.data_ptr<uint8_t>() +
-                  layout.frozen_bytes.OffsetInShard(index, rank),
-              part.const_data_ptr(), bytes.size());
+  shard.narrow(0, layout.frozen_bytes.OffsetInShard(index, rank), bytes.size())
+      .copy_(part.to(parameter.held_dtype()).view(at::kByte));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-Shards::Shards(std::vector<UnitLayout> units, bool keep_whole,
+Shards::Shards(std::vector<UnitLayout> units, const Strategy& strategy,
                distributed::Group& group, distributed::Group& replicas,
-               kernels::Kernels& kernels)
+               kernels::Kernels& kernels, kernels::Kernels& host_kernels)
     : layouts_(std::move(units)),
-      whole_(keep_whole || group.size() == 1),
+      offloaded_(strategy.Offloads(kernels.device().is_gpu())),
+      pinned_(offloaded_ && strategy.pin_memory),
+      whole_(!offloaded_ && (!strategy.shard || group.size() == 1)),
       group_(group),
       replicas_(replicas),
-      kernels_(kernels),
+      device_(kernels.device()),
+      keeper_(offloaded_ ? host_kernels : kernels),
       buffers_(layouts_.size()) {
   const int rank = group_.rank();
   for (size_t unit = 0; unit < layouts_.size(); ++unit) {
     const FlatLayout& flat = layouts_[unit].trained_floats;
     Buffers& own = buffers_[unit];
-    own.gradient_shard = at::empty({flat.shard_size()});
+    own.gradient_shard = at::empty({flat.shard_size()}, keeper_.device().id());
     if (whole_) {
-      own.trained = at::zeros({flat.whole_size()});
+      own.trained = NewShard(flat.whole_size(), at::kFloat);
       own.trained_shard =
           own.trained.narrow(0, rank * flat.shard_size(), flat.shard_size());
       BindTrained(unit);
     } else {
-      own.trained_shard = at::zeros({flat.shard_size()});
+      own.trained_shard = NewShard(flat.shard_size(), at::kFloat);
     }
     for (size_t i = 0; i < layouts_[unit].trained.size(); ++i) {
       const ShardRange range = flat.Owned(i, rank);
@@ -79,15 +72,24 @@ Shards::Shards(std::vector<UnitLayout> units, bool keep_whole,
   }
 }
 
+at::Tensor Shards::NewShard(int64_t size, at::ScalarType type) const {
+  const at::Tensor zeros =
+      at::zeros({size}, at::dtype(type).device(keeper_.device().id()));
+  return pinned_ ? device_.Pin(zeros) : zeros;
+}
+
+at::Tensor Shards::OnDevice(at::IntArrayRef sizes, at::ScalarType type) const {
+  return at::empty(sizes, at::dtype(type).device(device_.id()));
+}
+
 absl::Status Shards::LoadFrozen() {
   for (size_t unit = 0; unit < layouts_.size(); ++unit) {
     const UnitLayout& layout = layouts_[unit];
     at::Tensor& shard = buffers_[unit].frozen_shard;
-    if (!whole_)
-      shard = at::zeros({layout.frozen_bytes.shard_size()}, at::kByte);
+    if (!whole_) shard = NewShard(layout.frozen_bytes.shard_size(), at::kByte);
     for (size_t i = 0; i < layout.frozen.size(); ++i) {
       ABSL_RETURN_IF_ERROR(
-          whole_ ? LoadWhole(*layout.frozen[i])
+          whole_ ? layout.frozen[i]->LoadWhole(device_.id())
                  : LoadFrozenPart(layout, i, group_.rank(), shard));
     }
   }
@@ -117,9 +119,11 @@ void Shards::Prefetch(size_t unit) {
   Buffers& own = buffers_[unit];
   if (own.trained.defined()) return;
   const auto start = [&](const at::Tensor& shard) {
-    at::Tensor whole = shard.new_empty({shard.numel() * group_.size()});
-    if (shard.numel() > 0)
-      own.gathering.push_back(group_.AllGather(shard, whole));
+    at::Tensor whole =
+        OnDevice({shard.numel() * group_.size()}, shard.scalar_type());
+    if (shard.numel() > 0) {
+      own.gathering.push_back(group_.AllGather(device_.Upload(shard), whole));
+    }
     return whole;
   };
   own.frozen = start(own.frozen_shard);
@@ -158,10 +162,15 @@ void Shards::OpenGradients(size_t unit) {
   const UnitLayout& layout = layouts_[unit];
   Buffers& own = buffers_[unit];
   if (own.gradient.defined() || layout.trained.empty()) return;
-  // The first term of a lone rank's sum needs no buffer of its own.
-  own.gradient = group_.size() == 1 && !own.summing
-                     ? own.gradient_shard.zero_()
-                     : at::zeros({layout.trained_floats.whole_size()});
+  // The first term of a lone rank's sum needs no buffer of its own. On a GPU,
+  // where the order of a sum is free, none does.
+  if (group_.size() == 1 && !offloaded_ && (!own.summing || device_.is_gpu())) {
+    own.gradient =
+        own.summing ? own.gradient_shard : own.gradient_shard.zero_();
+  } else {
+    own.gradient =
+        OnDevice({layout.trained_floats.whole_size()}, at::kFloat).zero_();
+  }
   for (size_t i = 0; i < layout.trained.size(); ++i) {
     layout.trained[i]->gradient = TrainedView(layout, i, own.gradient);
   }
@@ -177,48 +186,54 @@ absl::Status Shards::ReduceGradients(size_t unit) {
     return absl::OkStatus();
   }
   ABSL_RETURN_IF_ERROR(CompleteReduction());
-  // Unlike a reduce-scatter, this leaves the order of the sum to us.
-  const at::Tensor parts =
-      at::empty({group_.size(), buffers_[unit].gradient_shard.numel()});
-  reduction_.emplace(Reduction{unit, parts, group_.AllToAll(gradient, parts)});
+  // Unlike a reduce-scatter, an all-to-all leaves the order of the sum to us.
+  const bool ordered = !device_.is_gpu();
+  const at::Tensor parts = OnDevice(
+      {ordered ? group_.size() : 1, buffers_[unit].gradient_shard.numel()},
+      at::kFloat);
+  reduction_.emplace(Reduction{unit, parts,
+                               ordered
+                                   ? group_.AllToAll(gradient, parts)
+                                   : group_.ReduceScatter(gradient, parts)});
   return absl::OkStatus();
 }
 
 void Shards::AddToSum(size_t unit, const at::Tensor& part) {
   Buffers& own = buffers_[unit];
-  if (own.summing) {
-    kernels_.Add(part, own.gradient_shard);
-  } else if (!part.is_same(own.gradient_shard)) {
-    own.gradient_shard.copy_(part);
+  const bool first = !std::exchange(own.summing, true);
+  if (part.is_same(own.gradient_shard)) return;
+  const at::Tensor term = offloaded_ ? device_.Download(part) : part;
+  if (offloaded_) device_.Wait();
+  if (first) {
+    own.gradient_shard.copy_(term);
+  } else {
+    keeper_.Add(term, own.gradient_shard);
   }
-  own.summing = true;
 }
 
 absl::Status Shards::CompleteReduction() {
   std::optional<Reduction> reduction = std::exchange(reduction_, std::nullopt);
   if (!reduction) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(reduction->pending.Wait());
-  for (int rank = 0; rank < group_.size(); ++rank) {
-    AddToSum(reduction->unit, reduction->parts[rank]);
+  for (int64_t i = 0; i < reduction->parts.size(0); ++i) {
+    AddToSum(reduction->unit, reduction->parts[i]);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<GradientTotals> Shards::FinishGradients() {
   ABSL_RETURN_IF_ERROR(CompleteReduction());
-  ExactSum squares;
+  std::vector<at::Tensor> blocks;
   int64_t zeros = 0;
   for (Buffers& own : buffers_) {
     if (own.gradient_shard.numel() == 0) continue;
     if (!std::exchange(own.summing, false)) own.gradient_shard.zero_();
     ABSL_RETURN_IF_ERROR(replicas_.AllReduce(own.gradient_shard).Wait());
-    const kernels::GradientSummary summary =
-        kernels_.Summarize(own.gradient_shard.view({-1, FlatLayout::kBlock}));
-    for (const float sum : models::Elements<float>(summary.row_squares)) {
-      squares.Add(sum);
-    }
-    zeros += summary.zeros - own.gradient_shard.numel();
+    blocks.push_back(own.gradient_shard.view({-1, FlatLayout::kBlock}));
+    zeros -= own.gradient_shard.numel();
   }
+  ExactSum squares;
+  zeros += keeper_.AddSquares(blocks, squares);
   // What is in no slice is padding.
   for (const Slice& slice : slices_) zeros += slice.range.size();
   ABSL_RETURN_IF_ERROR(group_.Sum(absl::MakeSpan(squares.limbs())));
@@ -249,8 +264,8 @@ std::vector<int64_t> Shards::SizesAtRoot(const Slice& slice, int root) const {
 absl::StatusOr<at::Tensor> Shards::Collect(const Slice& slice,
                                            const at::Tensor& part, int root) {
   if (group_.size() == 1) return part;
-  at::Tensor whole =
-      at::empty({group_.rank() == root ? slice.parameter->held_elements() : 0});
+  at::Tensor whole = part.new_empty(
+      {group_.rank() == root ? slice.parameter->held_elements() : 0});
   std::vector<int64_t> sent(group_.size());
   sent[root] = part.numel();
   ABSL_RETURN_IF_ERROR(
@@ -262,12 +277,12 @@ absl::StatusOr<at::Tensor> Shards::Distribute(const Slice& slice,
                                               const at::Tensor& whole,
                                               int root) {
   if (group_.size() == 1) return whole;
-  at::Tensor part = at::empty({slice.range.size()});
+  at::Tensor part = slice.weight.new_empty({slice.range.size()});
   std::vector<int64_t> received(group_.size());
   received[root] = part.numel();
   ABSL_RETURN_IF_ERROR(
       group_
-          .AllToAll(group_.rank() == root ? whole : at::empty({0}), part,
+          .AllToAll(group_.rank() == root ? whole : part.new_empty({0}), part,
                     SizesAtRoot(slice, root), received)
           .Wait());
   return part;

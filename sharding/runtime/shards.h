@@ -23,6 +23,7 @@
 #include "distributed/collectives.h"
 #include "kernels/kernels.h"
 #include "sharding/runtime/unit_layout.h"
+#include "sharding/strategy.h"
 
 namespace temper::sharding {
 
@@ -52,16 +53,20 @@ class Shards {
       const models::Parameter&)>;
 
   // `units` are laid out for `group`, whose ranks together hold one copy of the
-  // model. The ranks of `replicas` hold the same part of different copies. With
-  // `keep_whole`, only gradients and moments are divided.
-  Shards(std::vector<UnitLayout> units, bool keep_whole,
+  // model. The ranks of `replicas` hold the same part of different copies.
+  // Unless `strategy` shards, only gradients and moments are divided. Units are
+  // gathered for `kernels`; `host_kernels` are the CPU's.
+  Shards(std::vector<UnitLayout> units, const Strategy& strategy,
          distributed::Group& group, distributed::Group& replicas,
-         kernels::Kernels& kernels);
+         kernels::Kernels& kernels, kernels::Kernels& host_kernels);
 
   const std::vector<UnitLayout>& units() const { return layouts_; }
   distributed::Group& group() const { return group_; }
   // Whether every unit is always gathered.
   bool whole() const { return whole_; }
+
+  // Those of the device that holds the slices, which is the CPU if offloaded.
+  kernels::Kernels& keeper() const { return keeper_; }
 
   // One for each trained parameter, unit by unit.
   std::vector<Slice>& slices() { return slices_; }
@@ -80,8 +85,8 @@ class Shards {
   // any.
   void OpenGradients(size_t unit);
 
-  // Takes those gradients away, and adds every rank's to the step's sum in rank
-  // order. That may go on in the background until the next call.
+  // Takes those gradients away, and adds every rank's to the step's sum, on a
+  // CPU in rank order. That may go on in the background until the next call.
   absl::Status ReduceGradients(size_t unit);
 
   // Completes the step's sums in Slice::gradient. The next reduction starts
@@ -117,11 +122,14 @@ class Shards {
 
   struct Reduction {
     size_t unit = 0;
-    // [ranks, shard size].
+    // [terms, shard size].
     at::Tensor parts;
     distributed::Pending pending;
   };
 
+  // Returns zeros in the place where shards are kept.
+  at::Tensor NewShard(int64_t size, at::ScalarType type) const;
+  at::Tensor OnDevice(at::IntArrayRef sizes, at::ScalarType type) const;
   void BindTrained(size_t unit);
   void AddToSum(size_t unit, const at::Tensor& part);
   absl::Status CompleteReduction();
@@ -129,10 +137,13 @@ class Shards {
   std::vector<int64_t> SizesAtRoot(const Slice& slice, int root) const;
 
   const std::vector<UnitLayout> layouts_;
+  const bool offloaded_;
+  const bool pinned_;
   const bool whole_;
   distributed::Group& group_;
   distributed::Group& replicas_;
-  kernels::Kernels& kernels_;
+  kernels::Device& device_;
+  kernels::Kernels& keeper_;
   std::vector<Buffers> buffers_;
   std::vector<Slice> slices_;
   std::optional<Reduction> reduction_;

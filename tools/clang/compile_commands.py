@@ -51,7 +51,9 @@ def parsing_flags(arguments: Sequence[str]) -> Iterator[str]:
             yield option
 
 
-def compile_flags(targets: Sequence[str]) -> dict[str, list[str]]:
+def compile_flags(
+    targets: Sequence[str], config: str | None = None
+) -> dict[str, list[str]]:
     """Returns Clang's flags for each source of `targets`, to be run from ROOT.
 
     Bazel reports a target that it cannot analyse, and its sources are left out.
@@ -59,6 +61,7 @@ def compile_flags(targets: Sequence[str]) -> dict[str, list[str]]:
     query = f"mnemonic(CppCompile, {' + '.join(targets)})"
     options = ["--output=jsonproto", "--noinclude_artifacts", "--keep_going"]
     options += ["--noshow_progress", "--ui_event_filters=-info", "--show_result=0"]
+    options += [f"--config={config}"] if config else []
     graph = output_of(ROOT / "tools/bazel", "aquery", query, *options, check=False)
     if not graph:
         sys.exit("error: Bazel could not list the compile commands.")

@@ -147,6 +147,7 @@ def package_of(source: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fix", action="store_true")
+    parser.add_argument("--config", help="a configuration of Bazel")
     parser.add_argument("sources", nargs="+", help="relative to the repository")
     arguments = parser.parse_args()
     os.chdir(ROOT)
@@ -155,7 +156,7 @@ def main() -> None:
     # Other workspaces' packages are unknown to this one's Bazel.
     ignored = tuple(Path(".bazelignore").read_text().split())
     packages = {package_of(name) for name in sources if not name.startswith(ignored)}
-    flags = compile_flags(sorted(packages)) if packages else {}
+    flags = compile_flags(sorted(packages), arguments.config) if packages else {}
     units = [Unit.scan(source, flags[source]) for source in sources if source in flags]
     if unbuilt := [source for source in sources if source not in flags]:
         print("Not compiled in this configuration, so not checked:", *unbuilt)

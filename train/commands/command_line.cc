@@ -10,10 +10,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
+#include "c10/util/Exception.h"
 #include "distributed/launcher.h"
 #include "train/commands/commands.h"
 #include "train/commands/help.h"
 #include "train/commands/program.h"
+#include "train/gpus/choice.h"
 #include "train/report/report.h"
 #include "train/settings.h"
 
@@ -27,6 +29,7 @@ struct Command {
   // Set instead of `run` for a command that trains.
   std::string_view task;
   bool distributed = false;
+  bool uses_gpus = true;
 };
 
 const Command& CommandNamed(const std::string& name) {
@@ -39,8 +42,8 @@ const Command& CommandNamed(const std::string& name) {
       {"eval", {.run = &EvalCommand, .distributed = true}},
       {"generate", {&GenerateCommand}},
       {"chat", {&ChatCommand}},
-      {"merge", {&MergeCommand}},
-      {"batches", {&BatchesCommand}},
+      {"merge", {.run = &MergeCommand, .uses_gpus = false}},
+      {"batches", {.run = &BatchesCommand, .uses_gpus = false}},
       {"plan", {&PlanCommand}}};
   return kCommands->at(name);
 }
@@ -50,11 +53,13 @@ absl::Status RunOnRank(const Command& command, distributed::Job& job,
   shared["the version of Temper"] = kVersion;
   shared["the command"] = command.run == nullptr ? command.task : "eval";
   ABSL_RETURN_IF_ERROR(job.Agree(shared));
+  ComputeConfig compute = config.compute;
+  if (!command.uses_gpus) compute.device = "cpu";
   ABSL_ASSIGN_OR_RETURN(
       const Rank rank,
       Rank::Join(job,
                  command.distributed ? config.mesh : distributed::MeshConfig(),
-                 config.compute));
+                 compute));
   // LibTorch reports a failed allocation, and our own misuse, by throwing.
   try {
     return command.run == nullptr ? TrainCommand(command.task, rank, config)
@@ -62,6 +67,12 @@ absl::Status RunOnRank(const Command& command, distributed::Job& job,
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(
         "Out of memory. `plan` shows what a run needs.");
+  } catch (const c10::OutOfMemoryError& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("The GPU is out of memory. Set "
+                        "enable_activation_checkpointing=true, or "
+                        "lower micro_batch_size. LibTorch says: %s",
+                        error.what_without_backtrace()));
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());
   }
@@ -75,9 +86,9 @@ absl::StatusOr<int> RunJob(const Command& command, Words words,
                         ResolveSettings(config));
   distributed::Launch launch;
   if (command.distributed) {
+    ABSL_ASSIGN_OR_RETURN(const int gpus, UsableGpus(config.compute));
     ABSL_ASSIGN_OR_RETURN(
-        launch,
-        distributed::PlanLaunch(config.compute.nproc_per_node, /*gpus=*/0));
+        launch, distributed::PlanLaunch(config.compute.nproc_per_node, gpus));
     ABSL_RETURN_IF_ERROR(
         distributed::Mesh::Resolve(config.mesh, launch.placement.world_size)
             .status());

@@ -9,6 +9,7 @@
 #include "sharding/runtime/ulysses.h"
 #include "train/commands/commands.h"
 #include "train/commands/sizing.h"
+#include "train/gpus/choice.h"
 #include "train/modalities.h"
 #include "train/optimizers/optimizers.h"
 #include "train/speech/speech_modality.h"
@@ -24,43 +25,37 @@ using distributed::Axis;
 absl::StatusOr<distributed::Mesh> AssumedMesh(const Config& config) {
   const distributed::MeshConfig& mesh = config.mesh;
   const int implied =
-      std::max(mesh.dp_size.value_or(1) * mesh.cp_size,
-               mesh.mp_replicate_size * mesh.mp_shard_size.value_or(1));
+      std::max({mesh.dp_size.value_or(1) * mesh.cp_size,
+                mesh.mp_replicate_size * mesh.mp_shard_size.value_or(1),
+                UsableGpus(config.compute).value_or(0)});
   return distributed::Mesh::Resolve(
       mesh, config.view.world_size.value_or(
                 config.compute.nproc_per_node.value_or(implied)));
 }
 
-// Sets the question's batch sizes, and returns whether they are the data's own.
-absl::StatusOr<bool> SizeBatches(const Rank& rank, const BaseModel& base,
-                                 const Config& config,
-                                 MemoryQuestion& question) {
-  if (config.data.train_dataset.is_null()) {
-    const int64_t tokens =
-        config.schedule.micro_batch_size * config.data.cutoff_len;
-    const int64_t piece =
-        std::min(tokens, kPieceTokens + config.data.cutoff_len);
-    question.largest = {tokens, tokens};
-    question.largest_piece = {piece, piece};
-    if (models::whisper::IsWhisper(base.config)) {
-      ABSL_ASSIGN_OR_RETURN(const auto whisper,
-                            models::whisper::ReadConfig(base.config));
-      const int64_t rows = config.schedule.micro_batch_size;
-      question.largest = {rows * whisper.decoder.positions,
-                          rows * whisper.decoder.positions};
-      question.audio_positions = rows * whisper.encoder.positions;
-    }
-    return false;
+// Returns the sizes of the data's batches, or without data, of full ones.
+absl::StatusOr<FeedInfo> SizeBatches(const Rank& rank, const BaseModel& base,
+                                     const Config& config) {
+  if (!config.data.train_dataset.is_null()) {
+    ABSL_ASSIGN_OR_RETURN(const auto modality,
+                          OpenModality(base, base.snapshot.folder, config));
+    ABSL_ASSIGN_OR_RETURN(
+        const Feeds feeds,
+        modality->TrainingFeeds(config, {data::RowKind::kAsFirstRow, &rank}));
+    return feeds.train->info();
   }
-  ABSL_ASSIGN_OR_RETURN(const auto modality,
-                        OpenModality(base, base.snapshot.folder, config));
-  ABSL_ASSIGN_OR_RETURN(
-      const Feeds feeds,
-      modality->TrainingFeeds(config, {data::RowKind::kAsFirstRow, &rank}));
-  question.largest = feeds.train->info().largest;
-  question.largest_piece = feeds.train->info().largest_piece;
-  question.audio_positions = feeds.train->info().audio_positions;
-  return true;
+  const int64_t rows = config.schedule.micro_batch_size;
+  const int64_t tokens = rows * config.data.cutoff_len;
+  const int64_t piece = std::min(tokens, kPieceTokens + config.data.cutoff_len);
+  FeedInfo info{.largest = {tokens, tokens}, .largest_piece = {piece, piece}};
+  if (models::whisper::IsWhisper(base.config)) {
+    ABSL_ASSIGN_OR_RETURN(const auto whisper,
+                          models::whisper::ReadConfig(base.config));
+    info.largest = {rows * whisper.decoder.positions,
+                    rows * whisper.decoder.positions};
+    info.audio_positions = rows * whisper.encoder.positions;
+  }
+  return info;
 }
 
 void PrintJson(const MemoryQuestion& question, const MemoryPlan& plan,
@@ -73,6 +68,8 @@ void PrintJson(const MemoryQuestion& question, const MemoryPlan& plan,
   out << io::DumpJson({{"units", units},
                        {"peak_bytes", plan.peak_bytes()},
                        {"mapped_bytes", plan.mapped_bytes},
+                       {"offloaded_bytes", plan.offloaded_bytes},
+                       {"device", question.on_gpu ? "cuda" : "cpu"},
                        {"needed_bytes", plan.needed_bytes},
                        {"machine_bytes", question.machine_bytes},
                        {"fits", plan.fits},
@@ -100,15 +97,19 @@ void PrintText(const MemoryQuestion& question, const MemoryPlan& plan,
       {"Gradients and moments", plan.optimizer_bytes},
       {"Activations and gathered units", plan.working_bytes},
       {"Peak a rank", plan.peak_bytes()},
-      {"Weights mapped once a machine", plan.mapped_bytes}};
+      question.on_gpu
+          ? std::pair("Offloaded to the CPU a rank", plan.offloaded_bytes)
+          : std::pair("Weights mapped once a machine", plan.mapped_bytes)};
   for (const auto& [label, bytes] : rows) {
     out << absl::StrFormat("%-36s %12s\n", label, HumanBytes(bytes));
   }
   out << absl::StrFormat(
-      "\nWith nproc_per_node=%d a machine needs %s. This one has %s, so the "
-      "run %s.\n",
-      question.local_ranks, HumanBytes(plan.needed_bytes),
-      HumanBytes(question.machine_bytes), plan.fits ? "fits" : "does not fit");
+      "\n%s needs %s. This one has %s, so the run %s.\n",
+      question.on_gpu ? "Each GPU"
+                      : absl::StrFormat("With nproc_per_node=%d a machine",
+                                        question.local_ranks),
+      HumanBytes(plan.needed_bytes), HumanBytes(question.machine_bytes),
+      plan.fits ? "fits" : "does not fit");
 }
 
 }  // namespace
@@ -167,14 +168,14 @@ absl::Status PlanCommand(const Rank& rank, const Config& given,
       tuning.Assemble(rank, base, weights.sources, config.seed));
   rank.Say(tuning.Describe(*assembly));
 
+  ABSL_ASSIGN_OR_RETURN(const FeedInfo batches,
+                        SizeBatches(rank, base, config));
+  const bool from_data = !config.data.train_dataset.is_null();
   MemoryQuestion question = MemoryQuestionOf(
-      mesh, config, strategy,
+      rank, mesh, config, strategy, batches,
       std::min(mesh.world_size(), config.compute.nproc_per_node.value_or(1)));
   question.assembly = assembly.get();
   question.optimizer = optimizer.get();
-  question.bf16 = rank.kernels().uses_bf16();
-  ABSL_ASSIGN_OR_RETURN(const bool from_data,
-                        SizeBatches(rank, base, config, question));
   ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
                         PlanWithRecomputation(config, question));
   if (config.view.format == "json") {

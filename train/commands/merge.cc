@@ -113,7 +113,7 @@ absl::StatusOr<at::Tensor> ProbeOf(const Rank& rank, const BaseModel& base,
                                    const peft::Recipe& recipe) {
   const std::unique_ptr<peft::Assembly> assembly =
       peft::Assemble(base.architecture, recipe);
-  ABSL_RETURN_IF_ERROR(LoadWhole(assembly->parameters));
+  ABSL_RETURN_IF_ERROR(assembly->parameters.LoadWhole(at::kCPU));
   return modality.Probe(assembly->model, rank.kernels());
 }
 

@@ -1,6 +1,7 @@
 #include "train/commands/sizing.h"
 
 #include "distributed/resources.h"
+#include "kernels/gpu/gpu.h"
 #include "sharding/backends.h"
 
 namespace temper::train {
@@ -25,18 +26,25 @@ absl::StatusOr<sharding::Strategy> ChooseStrategy(const distributed::Mesh& mesh,
        .bf16 = config.compute.bf16});
 }
 
-MemoryQuestion MemoryQuestionOf(const distributed::Mesh& mesh,
+MemoryQuestion MemoryQuestionOf(const Rank& rank, const distributed::Mesh& mesh,
                                 const Config& config,
                                 const sharding::Strategy& strategy,
-                                int local_ranks) {
+                                const FeedInfo& feed, int local_ranks) {
+  const kernels::Gpu* gpu = rank.gpu();
   return {
       .strategy = strategy,
       .shard_ranks = mesh.Size(Axis::kShard),
       .context_ranks = mesh.Size(Axis::kContext),
       .accumulates = config.schedule.global_batch_size >
                      config.schedule.micro_batch_size * mesh.Size(Axis::kData),
+      .bf16 = rank.kernels().uses_bf16(),
+      .on_gpu = gpu != nullptr,
+      .largest = feed.largest,
+      .largest_piece = feed.largest_piece,
+      .audio_positions = feed.audio_positions,
       .local_ranks = local_ranks,
-      .machine_bytes = distributed::AvailableResources().memory_bytes};
+      .machine_bytes = gpu ? gpu->description().free_bytes
+                           : distributed::AvailableResources().memory_bytes};
 }
 
 absl::StatusOr<MemoryPlan> PlanWithRecomputation(const Config& config,

@@ -8,6 +8,8 @@
 #include "distributed/mesh.h"
 #include "sharding/strategy.h"
 #include "train/config.h"
+#include "train/feed.h"
+#include "train/rank.h"
 #include "train/step/memory_plan.h"
 
 namespace temper::train {
@@ -19,11 +21,12 @@ void ResolveGlobalBatch(const distributed::Mesh& mesh, Config& config);
 absl::StatusOr<sharding::Strategy> ChooseStrategy(const distributed::Mesh& mesh,
                                                   const Config& config);
 
-// Returns the question for this machine, without its batch sizes and its model.
-MemoryQuestion MemoryQuestionOf(const distributed::Mesh& mesh,
+// Returns the question for a job of `mesh` on machines like `rank`'s, without
+// its model and its optimiser.
+MemoryQuestion MemoryQuestionOf(const Rank& rank, const distributed::Mesh& mesh,
                                 const Config& config,
                                 const sharding::Strategy& strategy,
-                                int local_ranks);
+                                const FeedInfo& feed, int local_ranks);
 
 // Sets `question.recompute` as `enable_activation_checkpointing` says, and
 // returns the plan for that.

@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "data/speech/config.h"
+#include "distributed/resources.h"
+#include "kernels/gpu/gpu.h"
 #include "sharding/runtime/ulysses.h"
 #include "train/commands/commands.h"
 #include "train/commands/next_steps.h"
@@ -151,6 +153,9 @@ class Training {
          absl::StrCat(config_.schedule.global_batch_size.value_or(1))},
         {"model_revision", base_.snapshot.commit},
         {"template_date", config_.chat.template_date.value_or("")}};
+    if (config_.compute.bf16 && !rank_.kernels().uses_bf16()) {
+      record_.resolved["lacked"] = "bf16";
+    }
     if (const auto* seed = config_.data.train_dataset.Find("shard_seed")) {
       record_.resolved["shard_seed"] = seed->text();
     }
@@ -184,6 +189,13 @@ class Training {
           "warning: the run used bf16, which this machine lacks. It goes on in "
           "fp32.");
       earlier.settings.erase("bf16");
+    } else if (earlier.resolved["lacked"] == "bf16" &&
+               rank_.kernels().uses_bf16()) {
+      rank_.Say(
+          "warning: the run used fp32, since its machine lacked bf16. It goes "
+          "on "
+          "in bf16, which bf16=false would prevent.");
+      earlier.settings.erase("bf16");
     }
     const std::string where = folder_->finished()
                                   ? folder_->path().string()
@@ -212,22 +224,27 @@ class Training {
   }
 
   absl::Status FitMemory(const peft::Assembly& assembly) {
-    MemoryQuestion question =
-        MemoryQuestionOf(rank_.mesh(), config_, strategy_,
-                         rank_.job().placement().local_world_size);
+    MemoryQuestion question = MemoryQuestionOf(
+        rank_, rank_.mesh(), config_, strategy_, feeds_.train->info(),
+        rank_.job().placement().local_world_size);
     question.assembly = &assembly;
     question.optimizer = optimizer_.get();
-    question.bf16 = rank_.kernels().uses_bf16();
-    question.largest = feeds_.train->info().largest;
-    question.largest_piece = feeds_.train->info().largest_piece;
-    question.audio_positions = feeds_.train->info().audio_positions;
     ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
                           PlanWithRecomputation(config_, question));
     if (!plan.fits) {
       ABSL_ASSIGN_OR_RETURN(const std::string advice, AdviseOnMemory(question));
-      return Refuse("The run needs %s on this machine, which has %s. %s",
+      return Refuse("The run needs %s on this %s, which has %s. %s",
                     HumanBytes(plan.needed_bytes),
+                    question.on_gpu ? "GPU" : "machine",
                     HumanBytes(question.machine_bytes), advice);
+    }
+    const int64_t offloaded = question.local_ranks * plan.offloaded_bytes;
+    if (const int64_t has = distributed::AvailableResources().memory_bytes;
+        offloaded > has) {
+      return Refuse(
+          "offload_params needs %s of this machine's memory, which has %s. Use "
+          "more machines, or LoRA.",
+          HumanBytes(offloaded), HumanBytes(has));
     }
     // Machines may differ, and their ranks must exchange the same things.
     int64_t recomputing = question.recompute ? 1 : 0;
@@ -242,11 +259,13 @@ class Training {
     if (!strategy_.note.empty()) absl::StrAppend(&text, strategy_.note, "\n");
     absl::StrAppendFormat(
         &text,
-        "Steps: %s, with global_batch_size %d. Ranks: %d, threads each: %d, in "
+        "Steps: %s, with global_batch_size %d. Ranks: %d, %s, in "
         "%s%s. Memory: about %s.\n",
         WithCommas(record_.steps),
         config_.schedule.global_batch_size.value_or(1), rank_.world().size(),
-        rank_.threads(), rank_.kernels().uses_bf16() ? "bf16" : "fp32",
+        rank_.gpu() ? "each on one " + rank_.gpu()->description().name
+                    : absl::StrCat("threads each: ", rank_.threads()),
+        rank_.kernels().uses_bf16() ? "bf16" : "fp32",
         recompute_ ? ", with recomputation" : "", HumanBytes(needed_bytes_));
     if (const auto& start = folder_->start()) {
       absl::StrAppend(&text, "Resuming from ", start->folder.string(), ".\n");

@@ -58,8 +58,8 @@ absl::Status EvalCommand(const Rank& rank, const Config& given,
       std::vector<sharding::UnitLayout> units,
       sharding::LayOutUnits(assembly.parameters, assembly.tree,
                             rank.shard().size()));
-  sharding::Shards shards(std::move(units), !strategy.shard, rank.shard(),
-                          rank.replicas(), rank.kernels());
+  sharding::Shards shards(std::move(units), strategy, rank.shard(),
+                          rank.replicas(), rank.kernels(), rank.host_kernels());
   ABSL_RETURN_IF_ERROR(shards.LoadFrozen());
   Engine engine(assembly.model, shards, rank.kernels(), rank.context(), {});
   const std::unique_ptr<Objective> objective = MakeSupervised(0, 0);

@@ -76,15 +76,16 @@ std::vector<Completion> Generate(const models::Model& model,
     pass.few_rows = true;
     const at::Tensor logits = (*model.head)(pass.Select(ends), hidden, nullptr);
 
+    const at::Tensor on_host = logits.to(at::kCPU, at::kFloat);
     std::vector<int32_t> chosen;
     chosen.reserve(active.size());
     for (int64_t row = 0; row < std::ssize(active); ++row) {
-      chosen.push_back(Sample(Allowed(logits[row], options, turn),
+      chosen.push_back(Sample(Allowed(on_host[row], options, turn),
                               options.sampling,
                               requests[active[row]].key.Uniform(turn)));
     }
     const at::Tensor logprobs =
-        kernels.CrossEntropy(logits, ToTensor(chosen), {});
+        kernels.CrossEntropy(logits, ToTensor(chosen), {}).cpu();
     for (size_t row = 0; row < active.size(); ++row) {
       Completion& completion = completions[active[row]];
       completion.tokens.push_back(chosen[row]);

@@ -23,9 +23,11 @@ class Head {
   virtual std::vector<float> Read(int depth,
                                   const models::Readout& readout) = 0;
 
-  // Reads, and when training also adds -sum(weights * values) to the loss.
-  virtual std::vector<float> Train(int depth, const models::Readout& readout,
-                                   absl::Span<const float> weights) = 0;
+  // When training, adds -sum(weights * values) to the loss. Unless `sum` is
+  // null, the values will have been subtracted from it by the step's end. So
+  // unlike Read, this does not wait for a GPU.
+  virtual void Train(int depth, const models::Readout& readout,
+                     absl::Span<const float> weights, double* sum) = 0;
 };
 
 // A metric is a sum over a step's micro-batches, divided by a count.

@@ -101,7 +101,7 @@ class Preference final : public PairObjective {
         }
       }
     }
-    head.Train(0, TargetsOf(batch), weights);
+    head.Train(0, TargetsOf(batch), weights, nullptr);
   }
 
  private:
@@ -212,7 +212,7 @@ class RewardModelling final : public PairObjective {
         weights.push_back(static_cast<float>(-slope / tally.counts[0]));
       }
     }
-    head.Train(0, ends, weights);
+    head.Train(0, ends, weights, nullptr);
   }
 };
 

@@ -42,9 +42,7 @@ class Supervised final : public Objective {
       const std::vector<float> weights(
           readout.targets.size(),
           static_cast<float>(share / tally.counts[depth]));
-      for (const float logprob : head.Train(depth, readout, weights)) {
-        tally.sums[depth] -= logprob;
-      }
+      head.Train(depth, readout, weights, &tally.sums[depth]);
     }
   }
 

@@ -18,9 +18,9 @@ class AdamW final : public Optimizer {
     return AdamWMoments();
   }
 
-  absl::Status Apply(const Update& update, sharding::Shards& shards,
-                     kernels::Kernels& kernels) const override {
-    ApplyAdamW(params_, update, shards.slices(), kernels);
+  absl::Status Apply(const Update& update,
+                     sharding::Shards& shards) const override {
+    ApplyAdamW(params_, update, shards.slices(), shards.keeper());
     return absl::OkStatus();
   }
 

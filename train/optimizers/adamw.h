@@ -10,6 +10,10 @@
 #include "registry/fields.h"
 #include "train/optimizers/optimizer.h"
 
+namespace temper::kernels {
+class Kernels;
+}  // namespace temper::kernels
+
 namespace temper::sharding {
 struct Slice;
 }  // namespace temper::sharding

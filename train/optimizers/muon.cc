@@ -24,9 +24,10 @@ bool IsHiddenMatrix(const models::ParameterSpec& spec) {
              });
 }
 
-// Returns a * x + b * y. ATen's own would round by where an element lies.
+// Returns a * x + b * y. On a CPU, ATen would round by where an element lies.
 at::Tensor Combine(double a, const at::Tensor& x, double b,
                    const at::Tensor& y) {
+  if (!x.is_cpu()) return x.mul(a).add_(y.view_as(x), b);
   at::Tensor sum = x.new_empty(x.sizes());
   const auto xs = Elements<float>(x);
   const auto ys = Elements<float>(y);
@@ -37,15 +38,22 @@ at::Tensor Combine(double a, const at::Tensor& x, double b,
   return sum;
 }
 
+at::Tensor WithUnitNorm(const at::Tensor& x, kernels::Kernels& kernels) {
+  constexpr double kEpsilon = 1e-7;
+  // Taking the norm to the host would stall a GPU.
+  if (!x.is_cpu())
+    return x.div(kernels.RowSquares(x).sum().sqrt_().add_(kEpsilon));
+  ExactSum squares;
+  kernels.AddSquares({x}, squares);
+  return Combine(1 / (std::sqrt(squares.Value()) + kEpsilon), x, 0, x);
+}
+
 // Newton-Schulz iteration, which takes every singular value to about 1.
 at::Tensor Orthogonalize(const at::Tensor& matrix, int steps,
                          kernels::Kernels& kernels) {
   const bool tall = matrix.size(0) > matrix.size(1);
   at::Tensor x = tall ? matrix.t().contiguous() : matrix;
-  const at::Tensor row_squares = kernels.Summarize(x).row_squares;
-  ExactSum squares;
-  for (const float sum : Elements<float>(row_squares)) squares.Add(sum);
-  x = Combine(1 / (std::sqrt(squares.Value()) + 1e-7), x, 0, x);
+  x = WithUnitNorm(x, kernels);
 
   const models::Pass pass{.kernels = &kernels};
   const auto times = [&](const at::Tensor& left, const kernels::Matrix& right) {
@@ -70,20 +78,19 @@ class Muon final : public Optimizer {
     return AdamWMoments();
   }
 
-  absl::Status Apply(const Update& update, sharding::Shards& shards,
-                     kernels::Kernels& kernels) const override {
+  absl::Status Apply(const Update& update,
+                     sharding::Shards& shards) const override {
     std::vector<Slice> matrices;
     std::vector<Slice> others;
     for (const Slice& slice : shards.slices()) {
       (IsHiddenMatrix(slice.parameter->spec) ? matrices : others)
           .push_back(slice);
     }
-    ApplyAdamW(params_.ForAdamW(), update, others, kernels);
+    ApplyAdamW(params_.ForAdamW(), update, others, shards.keeper());
     const size_t ranks = shards.group().size();
     for (size_t first = 0; first < matrices.size(); first += ranks) {
       ABSL_RETURN_IF_ERROR(ApplyRound(
-          update, absl::MakeConstSpan(matrices).subspan(first, ranks), shards,
-          kernels));
+          update, absl::MakeConstSpan(matrices).subspan(first, ranks), shards));
     }
     return absl::OkStatus();
   }
@@ -92,8 +99,7 @@ class Muon final : public Optimizer {
   // Rank r orthogonalises matrix r, all at the same time.
   absl::Status ApplyRound(const Update& update,
                           absl::Span<const Slice> matrices,
-                          sharding::Shards& shards,
-                          kernels::Kernels& kernels) const {
+                          sharding::Shards& shards) const {
     const int rank = shards.group().rank();
     at::Tensor own;
     for (int r = 0; r < std::ssize(matrices); ++r) {
@@ -102,7 +108,8 @@ class Muon final : public Optimizer {
           shards.Collect(matrices[r], Advance(update, matrices[r]), r));
       if (r == rank) own = whole.view(matrices[r].parameter->spec.shape);
     }
-    if (own.defined()) own = Orthogonalize(own, params_.ns_steps, kernels);
+    if (own.defined())
+      own = Orthogonalize(own, params_.ns_steps, shards.keeper());
     for (int r = 0; r < std::ssize(matrices); ++r) {
       const Slice& slice = matrices[r];
       ABSL_ASSIGN_OR_RETURN(const at::Tensor direction,

@@ -10,10 +10,6 @@
 #include "base/status.h"
 #include "models/module_tree.h"
 
-namespace temper::kernels {
-class Kernels;
-}  // namespace temper::kernels
-
 namespace temper::sharding {
 class Shards;
 }  // namespace temper::sharding
@@ -40,8 +36,8 @@ class Optimizer {
 
   // Updates every slice. The result must not depend on how parameters are
   // sliced. All ranks call it together.
-  virtual absl::Status Apply(const Update& update, sharding::Shards& shards,
-                             kernels::Kernels& kernels) const = 0;
+  virtual absl::Status Apply(const Update& update,
+                             sharding::Shards& shards) const = 0;
 };
 
 }  // namespace temper::train

@@ -116,7 +116,7 @@ class SpeechFeed final : public Feed {
   }
 
   absl::StatusOr<Scores> Score(const ServedModel& served) override {
-    ABSL_RETURN_IF_ERROR(LoadWhole(served.assembly->parameters));
+    ABSL_RETURN_IF_ERROR(served.LoadWhole());
     data::speech::ErrorRates rates;
     int64_t unfinished = 0;
     for (int64_t number = 1; number <= info_.steps; ++number) {

@@ -178,7 +178,7 @@ absl::Status PrintTranscripts(const Config& config, const SpeechModel& speech,
         RandomKey(config.seed).Fold("sample").Fold(lines.size());
     lines.push_back(*std::move(line));
   }
-  ABSL_RETURN_IF_ERROR(LoadWhole(served.assembly->parameters));
+  ABSL_RETURN_IF_ERROR(served.LoadWhole());
   const size_t together = ClipsAtOnce(speech.config);
   for (size_t first = 0; first < lines.size() && out; first += together) {
     std::vector<AudioRequest> requests;

@@ -120,12 +120,29 @@ class Engine::Trip final : public Head {
   }
 
   std::vector<float> Read(int depth, const models::Readout& readout) override {
-    return UseHead(depth, readout, {}, /*backward=*/false);
+    const Share own = ShareOf(readout);
+    const at::Tensor read = models::ReadHead(
+        pass_, *model_.head, values_.at(model_.outputs[depth]), own.readout);
+    pass_.device().Wait();
+    std::vector<float> values(readout.positions.size());
+    std::ranges::copy(models::Elements<float>(read), values.data() + own.first);
+    return values;
   }
 
-  std::vector<float> Train(int depth, const models::Readout& readout,
-                           absl::Span<const float> weights) override {
-    return UseHead(depth, readout, weights, stops_.back().backward);
+  void Train(int depth, const models::Readout& readout,
+             absl::Span<const float> weights, double* sum) override {
+    const Share own = ShareOf(readout);
+    const std::string& output = model_.outputs[depth];
+    const at::Tensor& hidden = values_.at(output);
+    const at::Tensor read =
+        stops_.back().backward
+            ? models::TrainHead(
+                  pass_, *model_.head, hidden, own.readout,
+                  weights.subspan(own.first, own.readout.positions.size()),
+                  gradients_.at(output))
+            : models::ReadHead(pass_, *model_.head, hidden, own.readout);
+    if (sum != nullptr) engine_.debts_.push_back({read, sum});
+    if (!pass_.device().is_gpu()) engine_.Settle();
   }
 
  private:
@@ -164,32 +181,28 @@ class Engine::Trip final : public Head {
     return absl::OkStatus();
   }
 
-  // Runs the head on the positions that this rank holds, which are in order.
-  std::vector<float> UseHead(int depth, const models::Readout& readout,
-                             absl::Span<const float> weights, bool backward) {
+  // The positions of a readout that this rank holds, which are in order.
+  struct Share {
+    models::Readout readout;
+    size_t first = 0;
+  };
+
+  Share ShareOf(const models::Readout& readout) const {
     const std::vector<int32_t>& positions = readout.positions;
-    const auto first =
+    Share share;
+    share.first =
         std::ranges::lower_bound(positions, own_.begin) - positions.begin();
-    const auto last =
-        std::ranges::lower_bound(positions, own_.end) - positions.begin();
-    models::Readout own;
-    for (auto i = first; i < last; ++i) {
-      own.positions.push_back(static_cast<int32_t>(positions[i] - own_.begin));
-      if (!readout.targets.empty()) own.targets.push_back(readout.targets[i]);
+    for (size_t i = share.first;
+         i < positions.size() && positions[i] < own_.end; ++i) {
+      share.readout.positions.push_back(
+          static_cast<int32_t>(positions[i] - own_.begin));
+      if (!readout.targets.empty())
+        share.readout.targets.push_back(readout.targets[i]);
     }
-    const std::string& output = model_.outputs[depth];
-    const at::Tensor& hidden = values_.at(output);
-    std::vector<float> values(positions.size());
-    std::ranges::copy(
-        backward ? models::TrainHead(pass_, *model_.head, hidden, own,
-                                     weights.subspan(first, last - first),
-                                     gradients_.at(output))
-                 : models::ReadHead(pass_, *model_.head, hidden, own),
-        values.begin() + first);
-    return values;
+    return share;
   }
 
-  const Engine& engine_;
+  Engine& engine_;
   const models::Model& model_;
   sharding::Shards& shards_;
   const std::vector<Stop>& stops_;
@@ -215,7 +228,8 @@ Engine::Engine(const models::Model& model, sharding::Shards& shards,
                                   ? PassKind::kTrainAndReshard
                                   : PassKind::kTrain)),
       evaluation_(PlanItinerary(model, shards.units(), PassKind::kEvaluate)),
-      in_pieces_(shards.whole() && context.size() == 1 && SuitsPieces(model)) {}
+      in_pieces_(!kernels.device().is_gpu() && shards.whole() &&
+                 context.size() == 1 && SuitsPieces(model)) {}
 
 absl::Status Engine::Train(const Batch& batch, RandomKey dropout,
                            AtHead at_head) {
@@ -224,6 +238,20 @@ absl::Status Engine::Train(const Batch& batch, RandomKey dropout,
 
 absl::Status Engine::Evaluate(const Batch& batch, AtHead at_head) {
   return Run(batch, evaluation_, std::nullopt, at_head);
+}
+
+absl::StatusOr<sharding::GradientTotals> Engine::FinishTraining() {
+  ABSL_ASSIGN_OR_RETURN(const sharding::GradientTotals totals,
+                        shards_.FinishGradients());
+  Settle();
+  return totals;
+}
+
+void Engine::Settle() {
+  kernels_.device().Wait();
+  for (const auto& [values, sum] : std::exchange(debts_, {})) {
+    for (const float value : models::Elements<float>(values)) *sum -= value;
+  }
 }
 
 absl::Status Engine::Run(const Batch& batch, const std::vector<Stop>& stops,

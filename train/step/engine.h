@@ -45,8 +45,19 @@ class Engine {
   // Forward only, with no dropout.
   absl::Status Evaluate(const Batch& batch, AtHead at_head);
 
+  // One of these ends a step, and completes the sums that Head::Train was
+  // given. This is where a step waits for its GPU.
+  absl::StatusOr<sharding::GradientTotals> FinishTraining();
+  void Settle();
+
  private:
   class Trip;
+
+  // Values on their way from the GPU, to be subtracted from `sum`.
+  struct Debt {
+    at::Tensor values;
+    double* sum = nullptr;
+  };
 
   absl::Status Run(const Batch& batch, const std::vector<Stop>& stops,
                    std::optional<RandomKey> dropout, AtHead at_head);
@@ -59,6 +70,7 @@ class Engine {
   const std::vector<Stop> training_;
   const std::vector<Stop> evaluation_;
   const bool in_pieces_;
+  std::vector<Debt> debts_;
 };
 
 }  // namespace temper::train

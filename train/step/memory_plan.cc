@@ -15,6 +15,10 @@ using sharding::UnitLayout;
 
 // The libraries, the tokenizer and the kernels' scratch space.
 constexpr int64_t kProgramBytes = int64_t{200} << 20;
+// The workspaces of cuBLAS and NCCL, and kernels that are loaded on first use.
+constexpr int64_t kGpuProgramBytes = int64_t{1} << 30;
+// What a GPU's allocator loses to gaps, as a share of the peak.
+constexpr int64_t kGpuGapsOneIn = 10;
 constexpr int64_t kFloat = 4;
 
 int64_t WholeBytes(const UnitLayout& unit) {
@@ -35,7 +39,8 @@ class Timeline {
                              question.strategy.reshard_after_forward
                                  ? PassKind::kTrainAndReshard
                                  : PassKind::kTrain)) {
-    const bool pieces = whole && question.context_ranks == 1 &&
+    const bool pieces = !question.on_gpu && whole &&
+                        question.context_ranks == 1 &&
                         question.audio_positions == 0 && SuitsPieces(model_);
     const data::BatchSize size =
         pieces ? question.largest_piece : question.largest;
@@ -59,15 +64,37 @@ class Timeline {
  private:
   // In bytes for the whole micro-batch.
   models::Footprint FootprintOf(size_t stage) const {
-    const int64_t stash_bytes = question_.bf16 ? 2 : kFloat;
+    // A GPU stashes activations as they are.
+    const int64_t stash_bytes =
+        question_.bf16 && !question_.on_gpu ? 2 : kFloat;
     const auto text = model_.stages[stage]->footprint(stash_bytes);
     const auto audio = model_.stages[stage]->audio_footprint(stash_bytes);
-    return {text.saved * tokens_ + audio.saved * question_.audio_positions,
-            text.scratch * tokens_ + audio.scratch * question_.audio_positions};
+    const int64_t positions = question_.audio_positions;
+    return {Activations(text.saved * tokens_ + audio.saved * positions),
+            Activations(text.scratch * tokens_ + audio.scratch * positions) +
+                ConvertedBytes(model_.stages[stage]->parameters())};
+  }
+
+  // Returns what activations take that would take `bytes` in fp32.
+  int64_t Activations(int64_t bytes) const {
+    return question_.on_gpu && question_.bf16 ? bytes / 2 : bytes;
+  }
+
+  // A GPU's product needs a whole copy of a matrix that is held in another
+  // type.
+  int64_t ConvertedBytes(
+      const std::vector<models::Parameter*>& parameters) const {
+    const at::ScalarType type = question_.bf16 ? at::kBFloat16 : at::kFloat;
+    int64_t elements = 0;
+    for (const models::Parameter* parameter : parameters) {
+      if (!question_.on_gpu || parameter->held_dtype() == type) continue;
+      elements = std::max(elements, parameter->spec.elements());
+    }
+    return Activations(kFloat * elements);
   }
 
   int64_t OutputBytes(size_t stage) const {
-    return kFloat * model_.stages[stage]->width() *
+    return Activations(kFloat) * model_.stages[stage]->width() *
            (model_.stages[stage]->over_audio() ? question_.audio_positions
                                                : tokens_);
   }
@@ -85,7 +112,8 @@ class Timeline {
   }
 
   int64_t GradientBytes(size_t unit) const {
-    const bool in_place = question_.shard_ranks == 1 && !question_.accumulates;
+    const bool in_place = question_.shard_ranks == 1 && !question_.offloads() &&
+                          (question_.on_gpu || !question_.accumulates);
     return in_place ? 0 : kFloat * units_[unit].trained_floats.whole_size();
   }
 
@@ -113,9 +141,11 @@ class Timeline {
     const int64_t row_bytes = kFloat * (shape[0] + 2 * shape[1]) +
                               footprint.saved + footprint.scratch;
     Hold("hidden gradients",
-         kFloat * shape[1] * tokens_ * std::ssize(model_.outputs));
+         Activations(kFloat) * shape[1] * tokens_ * std::ssize(model_.outputs));
     for (const size_t unit : stops_.back().units) OpenGradient(unit);
-    Reach(models::HeadChunkRows(targets_, shape[0]) * row_bytes);
+    Reach(models::HeadChunkRows(targets_, shape[0], question_.on_gpu) *
+              Activations(row_bytes) +
+          ConvertedBytes(model_.head->parameters()));
     Finish(stops_.back());
   }
 
@@ -136,7 +166,10 @@ class Timeline {
       Hold(absl::StrCat("gradient ", unit), 0);
       if (question_.shard_ranks > 1 && GradientBytes(unit) > 0) {
         // What is sent and what is received, until the next reduction.
-        Hold("reduction", 2 * GradientBytes(unit));
+        Hold("reduction",
+             GradientBytes(unit) +
+                 GradientBytes(unit) /
+                     (question_.on_gpu ? question_.shard_ranks : 1));
         Reach(0);
       }
     }
@@ -161,7 +194,9 @@ void AddUnit(const MemoryQuestion& question, const UnitLayout& unit, bool whole,
   int64_t mapped = 0;
   for (const models::Parameter* parameter : unit.frozen) {
     bytes += parameter->held_bytes();
-    if (whole && parameter->source.mapped) mapped += parameter->held_bytes();
+    if (whole && !question.on_gpu && parameter->source.mapped) {
+      mapped += parameter->held_bytes();
+    }
   }
   plan.optimizer_bytes += kFloat * unit.trained_floats.shard_size();
   for (const models::Parameter* parameter : unit.trained) {
@@ -213,13 +248,20 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryQuestion& question) {
       const std::vector<UnitLayout> units,
       sharding::LayOutUnits(question.assembly->parameters,
                             question.assembly->tree, question.shard_ranks));
-  const bool whole = !question.strategy.shard || question.shard_ranks == 1;
+  const bool whole = !question.offloads() &&
+                     (!question.strategy.shard || question.shard_ranks == 1);
   MemoryPlan plan;
   for (const UnitLayout& unit : units) AddUnit(question, unit, whole, plan);
   plan.working_bytes = Timeline(question, units, whole).Peak();
+  if (question.offloads()) {
+    plan.offloaded_bytes = std::exchange(plan.weight_bytes, 0) +
+                           std::exchange(plan.optimizer_bytes, 0);
+  }
+  const int64_t peak = plan.peak_bytes();
   plan.needed_bytes =
-      plan.mapped_bytes +
-      question.local_ranks * (plan.peak_bytes() + kProgramBytes);
+      question.on_gpu
+          ? peak + peak / kGpuGapsOneIn + kGpuProgramBytes
+          : plan.mapped_bytes + question.local_ranks * (peak + kProgramBytes);
   plan.fits = plan.needed_bytes <= question.machine_bytes;
   return plan;
 }
@@ -239,8 +281,16 @@ absl::StatusOr<std::string> AdviseOnMemory(const MemoryQuestion& question) {
   }
   ABSL_ASSIGN_OR_RETURN(const int machines, MachinesThatFit(lean));
   if (machines > 0) {
-    absl::StrAppend(&advice, "With recomputation it would fit under fsdp2 on ",
-                    machines, " such machines of one rank each. ");
+    absl::StrAppend(
+        &advice, "With recomputation it would fit under fsdp2 on ", machines,
+        question.on_gpu ? " such GPUs. " : " such machines of one rank each. ");
+  }
+  lean.strategy = {.offload_params = true};
+  ABSL_ASSIGN_OR_RETURN(const bool fits_offloaded, Fits(lean));
+  if (question.on_gpu && fits_offloaded) {
+    advice +=
+        "With recomputation it would fit with "
+        "dist_config.offload_params=true. ";
   }
   return advice +
          "LoRA (peft_config=lora) needs far less than full tuning, and 4-bit "

@@ -24,13 +24,16 @@ struct MemoryQuestion {
   bool accumulates = false;
   bool recompute = false;
   bool bf16 = false;
+  bool on_gpu = false;
   // See FeedInfo.
   data::BatchSize largest;
   data::BatchSize largest_piece;
   int64_t audio_positions = 0;
-  // The ranks that share a machine, and its memory.
+  // The ranks that share a machine, and its memory, or else one GPU's.
   int local_ranks = 1;
   int64_t machine_bytes = 0;
+
+  bool offloads() const { return strategy.Offloads(on_gpu); }
 };
 
 struct MemoryPlan {
@@ -49,9 +52,12 @@ struct MemoryPlan {
   // Held throughout: the other weights; gradients and moments.
   int64_t weight_bytes = 0;
   int64_t optimizer_bytes = 0;
+  // Those two instead, if they are kept in the CPU's memory for a GPU.
+  int64_t offloaded_bytes = 0;
   // Activations, logits and gathered units at a step's worst moment.
   int64_t working_bytes = 0;
   // What all local ranks need, with the mapped weights and the program itself.
+  // On GPUs, what one needs.
   int64_t needed_bytes = 0;
   bool fits = false;
 

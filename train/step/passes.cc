@@ -55,6 +55,11 @@ absl::Status Passes::AddStep(Feed& feed, int64_t step,
                              ? engine_.Train(batches[round], *dropout, apply)
                              : engine_.Evaluate(batches[round], apply));
   }
+  if (dropout) {
+    ABSL_ASSIGN_OR_RETURN(totals.gradient, engine_.FinishTraining());
+  } else {
+    engine_.Settle();
+  }
   ABSL_RETURN_IF_ERROR(rank_.world().Sum(absl::MakeSpan(table)));
   for (size_t i = 0; i < table.size(); ++i)
     totals.sums[i % metrics] += table[i];

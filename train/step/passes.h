@@ -23,6 +23,8 @@ struct Totals {
   int64_t tokens = 0;
   int64_t targets = 0;
   int64_t documents = 0;
+  // Of a step that trained.
+  sharding::GradientTotals gradient;
 
   // 0 if nothing was counted.
   double Mean(size_t metric) const {

@@ -53,7 +53,7 @@ absl::Status WriteSideBySide(absl::Span<const TensorFile> files,
     if (!own.defined()) continue;
     const TensorEntry& entry = files[rank].entries[round];
     if (entry.scale != 1) own = own.mul(entry.scale);
-    ABSL_RETURN_IF_ERROR(writer->Write(entry.name, BytesOf(own)));
+    ABSL_RETURN_IF_ERROR(writer->Write(entry.name, BytesOf(own.cpu())));
   }
   return writer ? writer->Commit() : absl::OkStatus();
 }

@@ -121,7 +121,7 @@ absl::Status PrintAnswers(const Config& config, const TextModel& text,
     ABSL_RETURN_IF_ERROR(At(prompt.where, request.status()));
     requests.push_back(*std::move(request));
   }
-  ABSL_RETURN_IF_ERROR(LoadWhole(served.assembly->parameters));
+  ABSL_RETURN_IF_ERROR(served.LoadWhole());
   for (size_t first = 0; first < requests.size() && out;
        first += kPromptsAtOnce) {
     const auto batch =
@@ -142,7 +142,7 @@ absl::Status PrintAnswers(const Config& config, const TextModel& text,
 absl::Status Chat(const Config& config, const TextModel& text,
                   const ServedModel& served, std::istream& in,
                   std::ostream& out) {
-  ABSL_RETURN_IF_ERROR(LoadWhole(served.assembly->parameters));
+  ABSL_RETURN_IF_ERROR(served.LoadWhole());
   std::cerr << "Type a message, or /clear, /adapter NAME or /exit.\n";
   Asker asker(config, text, served);
   tokenizer::Conversation conversation;

@@ -1,0 +1,61 @@
+#include "distributed/nccl.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <string>
+
+#include "distributed/channel.h"
+#include "torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp"
+
+namespace temper::distributed {
+namespace {
+
+// c10d's watchdog reports by throwing out of its own thread.
+[[noreturn]] void ReportAndExit() {
+  if (const std::exception_ptr thrown = std::current_exception()) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const std::exception& error) {
+      const std::string what = error.what();
+      std::fprintf(stderr, "\nerror: %s\n",
+                   what.substr(0, what.find('\n')).c_str());
+      std::_Exit(1);
+    }
+  }
+  std::abort();
+}
+
+class NcclBackend final : public DeviceBackend {
+ public:
+  c10::intrusive_ptr<c10d::Backend> Make(
+      const c10::intrusive_ptr<c10d::Store>& store,
+      const Request& request) const override {
+    // Other modes let the GPU go on with what a failed operation left behind.
+    setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3", /*replace=*/1);
+    // Otherwise c10d polls the store, and complains once rank 0 has left.
+    setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
+    setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", /*replace=*/0);
+    if (request.loopback) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+    std::set_terminate(ReportAndExit);
+
+    // So that a gather does not queue behind the products that it overlaps.
+    const auto options = c10d::ProcessGroupNCCL::Options::create(
+        /*is_high_priority_stream=*/true);
+    options->timeout = request.timeout;
+    options->group_name = NameRanks(request.members);
+    options->global_ranks_in_group.assign(request.members.begin(),
+                                          request.members.end());
+    return c10::make_intrusive<c10d::ProcessGroupNCCL>(
+        store, request.rank, static_cast<int>(request.members.size()), options);
+  }
+};
+
+}  // namespace
+
+const DeviceBackend& Nccl() {
+  static const auto* const kBackend = new NcclBackend;
+  return *kBackend;
+}
+
+}  // namespace temper::distributed

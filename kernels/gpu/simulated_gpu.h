@@ -1,0 +1,49 @@
+// A GPU for tests on machines that have none. It runs our kernels' own code on
+// the CPU, a thread a team, and makes a missing Wait show: a download is NaN
+// until then, and changing what was uploaded is fatal.
+
+#ifndef TEMPER_KERNELS_GPU_SIMULATED_GPU_H_
+#define TEMPER_KERNELS_GPU_SIMULATED_GPU_H_
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "kernels/gpu/gpu.h"
+
+namespace temper::kernels {
+
+class SimulatedGpu : public Gpu {
+ public:
+  explicit SimulatedGpu(Description description = {})
+      : description_(std::move(description)) {}
+
+  // How often the host would have stood still for a real one.
+  int64_t waits() const;
+
+  at::Device id() const override;
+  Description description() const override { return description_; }
+  at::Tensor Upload(const at::Tensor& x) override;
+  at::Tensor Download(const at::Tensor& x) override;
+  void Wait() override;
+  at::Tensor Pin(const at::Tensor& x) override { return x; }
+  MemoryStats memory() const override;
+  void ResetPeak() override;
+  void Launch(const gpu::AnyKernel& kernel) override;
+
+ private:
+  struct Transfer {
+    at::Tensor host;
+    // What `host` held, or will hold.
+    at::Tensor values;
+  };
+
+  const Description description_;
+  std::vector<Transfer> uploads_;
+  std::vector<Transfer> downloads_;
+  int64_t waits_ = 0;
+};
+
+}  // namespace temper::kernels
+
+#endif  // TEMPER_KERNELS_GPU_SIMULATED_GPU_H_
