@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "data/messages.h"
+#include "data/names.h"
 #include "data/row.h"
 
 namespace temper::data {
@@ -301,8 +302,8 @@ absl::StatusOr<Example> Convert(Converter converter, Row& row) {
     return Refuse("the row has more than %d columns.", kMaxChecked);
   }
   for (const std::string& column : unread) {
-    if (const Json* value = row.Find(column)) {
-      ABSL_RETURN_IF_ERROR(CheckUnread(column, *value));
+    if (const Json* value = row.Find(FoldName(column))) {
+      ABSL_RETURN_IF_ERROR(CheckUnread(FoldName(column), *value));
     }
     row.Note(absl::StrCat("rows whose column '", column, "' is not used"));
   }

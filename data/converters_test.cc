@@ -186,6 +186,9 @@ TEST(ConvertersTest, RefusesWhatItWouldMisread) {
        "differs"},
       {R"({"text":"a","images":["a.png"]})", "'images' is not supported"},
       {R"({"prompt":"q","completion":"a","label":false})", "bad reply"},
+      {R"({"prompt":"q","completion":"a","Label ":"FALSE"})", "bad reply"},
+      {R"({"text":"a","Weight":"0"})", "cannot be weighted"},
+      {R"({"messages":[{"speaker":"user"}]})", "'role' is missing"},
       {R"({"text":"a","weight":2})", "cannot be weighted"},
       {R"({"prompt":"q","chosen":"a"})", "'rejected' is missing"},
       {R"({"question":"q","chosen":"a","rejected":"b"})", "no 'prompt'"},
@@ -198,6 +201,13 @@ TEST(ConvertersTest, ColumnsRenameInEitherDirectionAndHideOurNames) {
                       {.columns = {{"prompt", "q"}, {"a", "completion"}}})),
             "user:new assistant*:a <rows whose column 'prompt' is not used>");
   EXPECT_TRUE(Refused(Show("{}", {.columns = {{"promt", "q"}}}), {"'promt'"}));
+}
+
+TEST(ConvertersTest, LetterCaseAndSpacesInNamesDoNotMatter) {
+  EXPECT_EQ(Must(Show(R"({"Messages\u00a0":[{"Role":"User ","Content":"Q"},
+                {"role":"ASSISTANT","content":"A","Weight":0},
+                {"From":"GPT","Value":"B"}]})")),
+            "user:Q assistant:A assistant*:B");
 }
 
 TEST(ConvertersTest, RenamedColumnsDecideTheForm) {

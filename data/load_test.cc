@@ -1,6 +1,7 @@
 #include "data/load.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <set>
 #include <sstream>
@@ -287,6 +288,13 @@ TEST_F(LoadTest, JoinsListsAndYamlEntriesInOrder) {
   Write("b.txt", "xy");
   EXPECT_EQ(Text(Must(Load("train_dataset: [b.txt, sets/mix.yaml]")).dataset),
             "x⟦y$⟧^user1$^assistant⟦2$⟧");
+}
+
+TEST_F(LoadTest, ATildeIsTheHomeFolder) {
+  Write("home/a.txt", "xy");
+  Write("home/mix.yaml", "a: {path: ~/a.txt}");
+  setenv("HOME", (fs::current_path() / "home").c_str(), 1);
+  EXPECT_EQ(Text(Must(Load("train_dataset: ~/mix.yaml")).dataset), "x⟦y$⟧");
 }
 
 TEST_F(LoadTest, RefusesBadSourcesByName) {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "data/names.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::data {
@@ -17,6 +18,7 @@ using tokenizer::ToolCall;
 
 absl::StatusOr<std::string> AsText(Json value, std::string_view name) {
   if (value.is_string()) return std::move(value.get_ref<std::string&>());
+  if (value.is_null()) return Refuse("'%s' is missing or null.", name);
   return Refuse("'%s' must be text, but is %s.", name, io::DescribeJson(value));
 }
 
@@ -25,6 +27,35 @@ Json Take(Json& object, const char* key) {
   const auto found = object.find(key);
   if (found == object.end()) return nullptr;
   return std::exchange(*found, nullptr);
+}
+
+// Turns "Role" into "role". Keys that only a template reads stay as they are.
+void FoldKnownKeys(Json& message) {
+  constexpr std::string_view kKeys[] = {"role",
+                                        "content",
+                                        "from",
+                                        "value",
+                                        "name",
+                                        "weight",
+                                        "loss_weight",
+                                        "tool_calls",
+                                        "function_call",
+                                        "tool_call_id",
+                                        "reasoning_content",
+                                        "reasoning",
+                                        "thinking"};
+  std::vector<std::string> unfolded;
+  for (const auto& [key, value] : message.get_ref<Json::object_t&>()) {
+    const std::string folded = FoldName(key);
+    if (folded != key && std::ranges::count(kKeys, folded) > 0) {
+      unfolded.push_back(key);
+    }
+  }
+  for (const std::string& key : unfolded) {
+    if (io::Find(message, FoldName(key)) != nullptr) continue;
+    Json value = Take(message, key.c_str());
+    message[FoldName(key)] = std::move(value);
+  }
 }
 
 absl::StatusOr<std::string> ReadRole(const std::string& role, bool sharegpt) {
@@ -160,7 +191,7 @@ absl::Status ReadWeight(Json& object, Message& message, Row& row) {
 absl::Status KeepOtherKeys(Json& object, Message& message, Row& row) {
   for (auto& [key, value] : object.get_ref<Json::object_t&>()) {
     if (IsEmpty(value)) continue;
-    if (IsMediaKey(key)) {
+    if (IsMediaKey(FoldName(key))) {
       return Refuse("'%s' is not supported: Temper trains on no media.", key);
     }
     if (key != "name" && key != "tool_call_id") {
@@ -180,12 +211,14 @@ absl::StatusOr<Message> ReadMessage(Json object, Row& row) {
         "keys, but is %s.",
         kMaxKeys, io::DescribeJson(object));
   }
+  FoldKnownKeys(object);
   const bool sharegpt = io::Find(object, "role") == nullptr &&
                         io::Find(object, "from") != nullptr;
   const char* role_key = sharegpt ? "from" : "role";
   const char* content_key = sharegpt ? "value" : "content";
-  ABSL_ASSIGN_OR_RETURN(const std::string role,
+  ABSL_ASSIGN_OR_RETURN(std::string role,
                         AsText(Take(object, role_key), role_key));
+  role = FoldName(role);
   Message message;
   ABSL_ASSIGN_OR_RETURN(message.role, ReadRole(role, sharegpt));
   ABSL_RETURN_IF_ERROR(ReadWeight(object, message, row));

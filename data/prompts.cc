@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "data/files/records.h"
 #include "data/messages.h"
+#include "data/names.h"
 #include "data/row.h"
+#include "io/environment.h"
 #include "io/json.h"
 
 namespace temper::data {
@@ -79,11 +81,11 @@ absl::StatusOr<std::vector<Prompt>> ReadPrompts(
       },
       .is_known_column =
           [](std::string_view name) {
-            return name == "audio_filepath" ||
+            return SameName(name, "audio_filepath") ||
                    !ColumnNames().Ours(name).empty();
           },
       .skipped = [](const std::string& /*what*/, int64_t /*line*/) {}};
-  ABSL_RETURN_IF_ERROR(ReadRecords(path, sink));
+  ABSL_RETURN_IF_ERROR(ReadRecords(io::ExpandHome(path), sink));
   if (prompts.empty()) return Refuse("%s has no prompts.", path.string());
   return prompts;
 }

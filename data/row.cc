@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "data/names.h"
 
 namespace temper::data {
 namespace {
@@ -71,11 +72,6 @@ void DropNullKeys(io::Json& value) {
 
 }  // namespace
 
-bool SameColumn(std::string_view a, std::string_view b) {
-  return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(a),
-                                absl::StripAsciiWhitespace(b));
-}
-
 absl::StatusOr<ColumnNames> ColumnNames::Create(const Renames& columns) {
   ColumnNames names;
   for (const auto& [key, value] : columns) {
@@ -95,10 +91,10 @@ absl::StatusOr<ColumnNames> ColumnNames::Create(const Renames& columns) {
 
 std::string_view ColumnNames::Ours(std::string_view theirs) const {
   for (const auto& [ours, renamed] : renames_) {
-    if (SameColumn(theirs, renamed)) return ours;
+    if (SameName(theirs, renamed)) return ours;
   }
   for (const std::string_view ours : kOurColumns) {
-    if (SameColumn(theirs, ours)) return ours;
+    if (SameName(theirs, ours)) return ours;
   }
   return "";
 }
@@ -126,8 +122,9 @@ Row::Row(io::Json object, const ColumnNames& names, bool cells)
   for (auto& [theirs, value] : object.get_ref<io::Json::object_t&>()) {
     if (value.is_null()) continue;
     const std::string_view ours = names.Ours(theirs);
-    columns_.push_back(
-        {theirs, ours.empty() ? theirs : std::string(ours), std::move(value)});
+    columns_.push_back({theirs,
+                        ours.empty() ? FoldName(theirs) : std::string(ours),
+                        std::move(value)});
   }
   if (const io::Json* tools = Find("tools"); tools && HasBorrowedKey(*tools)) {
     for (Column& column : columns_) DropNullKeys(column.value);
@@ -136,7 +133,7 @@ Row::Row(io::Json object, const ColumnNames& names, bool cells)
   // A renamed column hides one that has our name in the file.
   if (names.renames().empty()) return;
   std::ranges::stable_partition(columns_, [](const Column& column) {
-    return !SameColumn(column.name, column.theirs);
+    return !SameName(column.name, column.theirs);
   });
 }
 
@@ -152,7 +149,7 @@ bool Row::HasContent(std::string_view name) const {
 
 bool Row::IsRenamed(std::string_view name) const {
   const auto column = std::ranges::find(columns_, name, &Column::name);
-  return column != columns_.end() && !SameColumn(name, column->theirs);
+  return column != columns_.end() && !SameName(name, column->theirs);
 }
 
 io::Json Row::Take(std::string_view name) {

@@ -14,10 +14,8 @@
 
 namespace temper::data {
 
-// Letter case and spaces around a column's name do not matter.
-bool SameColumn(std::string_view a, std::string_view b);
-
-// Says which of our columns a file's column is.
+// Says which of our columns a file's column is. Names compare as in
+// data/names.h.
 class ColumnNames {
  public:
   using Renames = registry::OrderedMap<std::string>;
@@ -47,7 +45,7 @@ class Row {
   // Requires an object. With `cells`, any list in it is written as text.
   Row(io::Json object, const ColumnNames& names, bool cells);
 
-  // Returns null if the column is absent or null.
+  // Takes a folded name. Returns null if the column is absent or null.
   const io::Json* Find(std::string_view name) const;
   bool HasContent(std::string_view name) const;
 
@@ -72,7 +70,7 @@ class Row {
  private:
   struct Column {
     std::string theirs;
-    // Ours if it has one.
+    // Ours if it has one, and otherwise theirs, folded.
     std::string name;
     io::Json value;
   };

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "data/files/records.h"
+#include "io/environment.h"
 #include "io/file.h"
 #include "registry/fields.h"
 
@@ -67,7 +68,8 @@ class SourceFinder {
   absl::Status AddItem(const Value& item) {
     if (item.is_mapping()) return AddEntry("", item, "");
     ABSL_ASSIGN_OR_RETURN(const std::string path, item.AsText());
-    return IsYaml(path) ? AddYaml(path) : Add(path, {.path = path}, "");
+    return IsYaml(path) ? AddYaml(io::ExpandHome(path))
+                        : Add(path, {.path = path}, "");
   }
 
   std::vector<Source>& sources() { return sources_; }
@@ -121,7 +123,7 @@ class SourceFinder {
                                   const fs::path& yaml_folder) const {
     const Split split{entry.split, options_.purpose};
     const auto find_in = [&](const fs::path& folder) {
-      fs::path path = folder / entry.path;
+      fs::path path = folder / io::ExpandHome(entry.path);
       if (!entry.subset.empty()) path /= entry.subset;
       return FindLocalFiles(path, split);
     };

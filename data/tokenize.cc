@@ -11,6 +11,7 @@
 #include "base/thread_pool.h"
 #include "data/converters.h"
 #include "data/files/records.h"
+#include "data/names.h"
 #include "data/row.h"
 #include "io/progress.h"
 
@@ -127,7 +128,7 @@ absl::StatusOr<Encoded> EncodeRow(io::Json object, bool cells,
   Encoded encoded;
   for (const auto& [ours, theirs] : source.columns.renames()) {
     for (const auto& [name, value] : object.items()) {
-      if (SameColumn(name, theirs)) encoded.renamed_columns.push_back(theirs);
+      if (SameName(name, theirs)) encoded.renamed_columns.push_back(theirs);
     }
   }
   Row row(std::move(object), source.columns, cells);

@@ -3,6 +3,9 @@
 #ifndef TEMPER_IO_ENVIRONMENT_H_
 #define TEMPER_IO_ENVIRONMENT_H_
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <initializer_list>
 #include <string>
@@ -16,6 +19,18 @@ inline std::string FirstVariable(std::initializer_list<const char*> names) {
     if (value != nullptr && *value != '\0') return value;
   }
   return "";
+}
+
+// Replaces a leading "~/" with the user's home folder, as a shell would have
+// done for a path that was not in a file.
+inline std::string ExpandHome(std::string path) {
+  if (!path.starts_with("~/")) return path;
+  std::string home = FirstVariable({"HOME"});
+  if (home.empty()) {
+    const passwd* user = getpwuid(getuid());
+    home = user != nullptr ? user->pw_dir : ".";
+  }
+  return path.replace(0, 1, home);
 }
 
 }  // namespace temper::io

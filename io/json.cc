@@ -70,9 +70,11 @@ class Builder final : public nlohmann::json_sax<Json> {
     if (const size_t at = error_.find(quoted); at != std::string::npos) {
       error_.erase(at, quoted.size());
     }
-    const size_t dash = error_.find(" - ");
-    error_ = dash != std::string::npos ? error_.substr(dash + 3)
-                                       : "the number is too large";
+    if (const size_t dash = error_.find(" - "); dash != std::string::npos) {
+      error_.erase(0, dash + 3);
+    } else {
+      error_ = token.empty() ? "no value" : "the number is too large";
+    }
     return false;
   }
 

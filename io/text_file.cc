@@ -141,6 +141,11 @@ class TextDecoder {
   }
 
   void Append(int32_t code, std::string& text) {
+    // Files that were joined end to end each keep their byte order mark.
+    if (code == 0xfeff &&
+        (previous_ == 0 || previous_ == '\n' || previous_ == '\r')) {
+      return;
+    }
     if (code == '\r' || (code == '\n' && previous_ != '\r')) {
       text += '\n';
       ++line_;

@@ -75,6 +75,7 @@ TEST(TextTest, EveryWayOfSavingGivesTheSameText) {
   const std::pair<const char*, std::string> variants[] = {
       {"clean", clean},
       {"mark", "\xef\xbb\xbf" + clean},
+      {"joined files", "\ufeff\ufeffa café 😀\n\n\ufeffthe 日本 line\n"},
       {"Windows", absl::StrReplaceAll(clean, {{"\n", "\r\n"}})},
       {"old Mac", absl::StrReplaceAll(clean, {{"\n", "\r"}})},
       {"UTF-16 LE", Utf16(u"\ufeff" + wide, false)},
@@ -168,7 +169,7 @@ TEST(JsonTest, SaysWhereAndWhyParsingStopped) {
       {"[None]", "spells it null"},
       {"[\n\"é\", True]", "f:8:6: "},
       {R"({"a": [1)", "cut short"},
-      {"", "empty"},
+      {"", "no value. The text is empty"},
       {"1e999", "too large"},
       {"{}\0{}"s, "f:7:3: not valid JSON: a zero byte"},
   };

@@ -80,6 +80,11 @@ Status WriteReal(std::floating_point auto number, std::string& json) {
 
 // Numbers and booleans are written bare; dates, decimals and the like as text.
 Status WriteScalar(const Array& array, int64_t i, std::string& json) {
+  // Arrow prints a union for debugging, and that must not pass for text.
+  if (arrow::is_nested(array.type_id())) {
+    json += std::format(R"({{"type":"{}"}})", array.type()->name());
+    return Status::OK();
+  }
   ARROW_ASSIGN_OR_RAISE(const auto scalar, array.GetScalar(i));
   if (!arrow::is_integer(array.type_id()) && array.type_id() != Type::BOOL) {
     return WriteBytes(scalar->ToString(), json);
@@ -166,6 +171,10 @@ Status Write(const Array& array, int64_t i, std::string& json) {
       return WriteList(As<arrow::LargeListArray>(array), i, json);
     case Type::FIXED_SIZE_LIST:
       return WriteList(As<arrow::FixedSizeListArray>(array), i, json);
+    case Type::LIST_VIEW:
+      return WriteList(As<arrow::ListViewArray>(array), i, json);
+    case Type::LARGE_LIST_VIEW:
+      return WriteList(As<arrow::LargeListViewArray>(array), i, json);
     case Type::MAP:
       return WriteMap(As<arrow::MapArray>(array), i, json);
     case Type::STRUCT:

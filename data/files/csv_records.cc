@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -103,7 +104,8 @@ struct Header {
   size_t index = 0;
   Dialect dialect;
   Cells names;
-  // How many of the names are of columns that the sink knows.
+  // How many names are not blank, and how many of those the sink knows.
+  int64_t filled = 0;
   int64_t known = 0;
 };
 
@@ -120,20 +122,37 @@ std::optional<Header> AsHeader(std::string_view line, char separator,
         .spaced = line.substr(line.find(separator) + 1).starts_with(' ')};
   }
   for (std::string& name : header.names) absl::StripAsciiWhitespace(&name);
+  header.filled = std::ranges::count_if(header.names, std::not_fn(IsBlank));
   header.known = std::ranges::count_if(header.names, sink.is_known_column);
   return header;
 }
 
-bool IsBetter(const Header& next, const Header& best) {
-  const size_t width = next.names.size();
-  if (next.index == best.index) {
-    return std::pair(next.known, width) >
-           std::pair(best.known, best.names.size());
+// Cuts `line` at the separator that gives the most known names, and then the
+// most names.
+std::optional<Header> AsHeaderOfAnySeparator(std::string_view line,
+                                             char usual_separator,
+                                             const RecordSink& sink) {
+  std::optional<Header> best;
+  for (const char separator : {usual_separator, ',', ';', '\t', '|'}) {
+    std::optional<Header> next = AsHeader(line, separator, sink);
+    if (next.has_value() &&
+        (!best.has_value() || std::pair(next->known, next->names.size()) >
+                                  std::pair(best->known, best->names.size()))) {
+      best = std::move(next);
+    }
   }
+  return best;
+}
+
+// Whether `below` is the header, and `above` only a title.
+bool IsTitleOf(const Header& above, const Header& below) {
+  // A title may be a known name, such as "Text".
+  if (above.known > 0) return below.filled > 1 && below.known > 0;
   // Under a full line of other names, one cell such as "text" is data.
-  const bool under_header = width > 1 && width == best.names.size() &&
-                            std::ranges::none_of(best.names, IsBlank);
-  return next.known > (under_header ? 1 : 0);
+  const int64_t width = std::ssize(below.names);
+  const bool under_header =
+      width > 1 && width == std::ssize(above.names) && width == above.filled;
+  return below.known > (under_header ? 1 : 0);
 }
 
 // The header is the first line that names known columns, or else the first.
@@ -141,13 +160,13 @@ std::optional<Header> FindHeader(const std::vector<std::string>& lines,
                                  char usual_separator, const RecordSink& sink) {
   std::optional<Header> best;
   for (size_t index = 0; index < lines.size(); ++index) {
-    for (const char separator : {usual_separator, ',', ';', '\t', '|'}) {
-      std::optional<Header> next = AsHeader(lines[index], separator, sink);
-      if (!next.has_value()) continue;
-      next->index = index;
-      if (!best.has_value() || IsBetter(*next, *best)) best = std::move(next);
-    }
-    if (best.has_value() && best->known > 0) break;
+    std::optional<Header> next =
+        AsHeaderOfAnySeparator(lines[index], usual_separator, sink);
+    if (!next.has_value() || next->filled == 0) continue;
+    next->index = index;
+    if (!best.has_value() || IsTitleOf(*best, *next)) best = std::move(next);
+    // A lone known name waits for the next line, since it may be a title.
+    if (best->known > 0 && (best->filled > 1 || best->index < index)) break;
   }
   return best;
 }
@@ -163,8 +182,6 @@ class Table {
   absl::Status AddLine(std::string_view line) {
     if (!row_.in_quotes()) first_line_ = line_ + 1;
     const auto index = static_cast<size_t>(line_++);
-    // Files that were joined end to end each keep their byte order mark.
-    if (!row_.in_quotes()) absl::ConsumePrefix(&line, "\ufeff");
     if (index == header_.index) return CheckNames();
     if (index < header_.index) {
       if (line.find_first_not_of(" ,;\t|") != std::string_view::npos) {
@@ -242,6 +259,13 @@ class Table {
 };
 
 }  // namespace
+
+bool IsTableHeader(std::string_view line, const RecordSink& sink) {
+  const std::optional<Header> header = AsHeaderOfAnySeparator(line, '\t', sink);
+  // A sentence may have one known word between its commas.
+  return header.has_value() &&
+         header->known > (header->dialect.separator == '\t' ? 0 : 1);
+}
 
 absl::Status ReadCsvRecords(const std::filesystem::path& path,
                             char usual_separator, const RecordSink& sink) {

@@ -4,14 +4,18 @@
 #define TEMPER_DATA_FILES_CSV_RECORDS_H_
 
 #include <filesystem>
+#include <string_view>
 
 #include "base/status.h"
 #include "data/files/records.h"
 
 namespace temper::data {
 
-// A table with a header. Its separator is detected; `usual_separator` wins a
-// tie.
+// Whether `line` is surely the header of a table of several columns.
+bool IsTableHeader(std::string_view line, const RecordSink& sink);
+
+// Reads a table with a header. Its separator is detected; `usual_separator`
+// wins a tie.
 absl::Status ReadCsvRecords(const std::filesystem::path& path,
                             char usual_separator, const RecordSink& sink);
 

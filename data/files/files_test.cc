@@ -94,6 +94,8 @@ TEST(RecordsTest, ReadsTheSameRowsHoweverTheyWereSaved) {
       {"spaced", "r.csv", "q, a\n1, 2\n"},
       {"joined files", "r.csv", "\ufeffq,a\n\ufeffq,a\n1,2\n"},
       {"joined files", "r.jsonl", "\ufeff\n\ufeff{\"q\":\"1\",\"a\":\"2\"}"},
+      {"a title that is a column's name", "r.csv", "q\nq,a\n1,2\n"},
+      {"the same from a spreadsheet", "r.csv", "a;\n;\nq;a\n1;2\n"},
       {"Excel's hint", "r.csv", "sep=;\nq;a\n1;2\n"},
       {"UTF-16", "r.tsv",
        "\xff\xfe"
@@ -110,6 +112,23 @@ TEST(RecordsTest, ReadsTheSameRowsHoweverTheyWereSaved) {
     EXPECT_EQ(Must(Read(c.name, c.bytes)).rows.dump(),
               R"([{"q":"1","a":"2"}])");
   }
+}
+
+TEST(RecordsTest, ProseThatResemblesAnotherFormatIsText) {
+  EXPECT_EQ(Must(Read("r.txt", "[1] b, a, c\n\ufeffd")).rows.dump(),
+            R"([{"text":"[1] b, a, c"},{"text":"d"}])");
+  EXPECT_EQ(Must(Read("r.csv", "q\nb, c\na\nq,a\n")).rows.dump(),
+            R"([{"q":"b, c"},{"q":"a"},{"q":"q,a"}])");
+}
+
+TEST(FindTest, ADescriptionOfDataSetsIsNoRows) {
+  const fs::path info = WriteTestFile(ScratchDir() / "dataset_info.json", "{}");
+  EXPECT_TRUE(Refused(FindLocalFiles(info, {}), {"holds no rows", "YAML"}));
+  const fs::path rows = WriteTestFile(info.parent_path() / "a.json", "{}");
+  const FoundFiles found =
+      Must(FindLocalFiles(info.parent_path() / "*.json", {}));
+  EXPECT_THAT(found.files, ElementsAre(rows));
+  EXPECT_THAT(found.left_out, ElementsAre(info));
 }
 
 TEST(RecordsTest, NamesTheLineAndTheCause) {
@@ -138,6 +157,9 @@ TEST(RecordsTest, NamesTheLineAndTheCause) {
       {"r.csv", "q,q\n1,2\n", "r.csv:1", "two columns"},
       {"r.csv", "\n", "r.csv", "no header"},
       {"r.txt", "\n{\"text\":\"a\"}\n", "r.txt:2", ".jsonl"},
+      {"r.txt", "[\n {\"q\":1}\n]", "r.txt:1", ".jsonl"},
+      {"r.txt", "id\tq\r\n1\t2\r\n", "r.txt:1", "a table's header"},
+      {"r.txt", "q;a\n1;2\n", "r.txt:1", "a table's header"},
       {"r.parquet", "q,a\n1,2\n3,4\n", "r.parquet", "as Parquet"},
       {"r.arrow", "q,a\n1,2\n3,4\n", "r.arrow", "as Arrow"},
   };
@@ -231,10 +253,10 @@ TEST(ArrowTest, ReadsEachTypeAndBorrowsNoKeysFromOtherRows) {
               R"({"text":"a \"b\"\\\n\u0001é","large":"l","coded":"u",)"
               R"("bytes":"ok","count":-3,"real":2.0,"flag":true,)"
               R"("day":"2024-02-01","tools":[{"name":"a","city":"Oslo"}],)"
-              R"("map":{"k":1},"json":{"z":null,"a":[1]}})");
+              R"("view":["v","w"],"map":{"k":1},"json":{"z":null,"a":[1]}})");
     EXPECT_EQ(read.rows[1].dump(),
               R"({"large":"","coded":"u","bytes":{"bytes":2},"flag":false,)"
-              R"("tools":[{"name":"b","x":1}],"map":{}})");
+              R"("tools":[{"name":"b","x":1}],"view":[],"map":{}})");
   }
 }
 

@@ -130,8 +130,7 @@ absl::Status ChooseRows(const fs::path& folder, const Split& split,
 
 std::vector<fs::path> Glob(const std::string& pattern) {
   glob_t matches{};
-  glob(pattern.c_str(), GLOB_NOSORT | GLOB_BRACE | GLOB_TILDE, nullptr,
-       &matches);
+  glob(pattern.c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &matches);
   std::vector<fs::path> paths(matches.gl_pathv,
                               matches.gl_pathv + matches.gl_pathc);
   globfree(&matches);
@@ -217,6 +216,10 @@ absl::StatusOr<FoundFiles> FindLocalFiles(const std::string& pattern,
   if (paths.empty()) return NothingAt(pattern);
   FoundFiles all;
   for (const fs::path& path : paths) {
+    if (path.filename() == "dataset_info.json") {
+      all.left_out.push_back(path);
+      continue;
+    }
     if (!io::IsFolder(path)) {
       if (!split.name.empty() && split.name != "train") {
         return Refuse("%s is a file, so it has no split '%s'. Remove `split`.",
@@ -231,7 +234,11 @@ absl::StatusOr<FoundFiles> FindLocalFiles(const std::string& pattern,
     std::ranges::copy(found.files, std::back_inserter(all.files));
     std::ranges::copy(found.left_out, std::back_inserter(all.left_out));
   }
-  return all;
+  if (!all.files.empty()) return all;
+  return Refuse(
+      "%s describes data sets, and holds no rows. Name the data files, or list "
+      "them in a dataset YAML such as `chats: {path: chats.jsonl}`.",
+      paths.front().string());
 }
 
 absl::StatusOr<FoundFiles> FindHubFiles(const HubDataset& dataset,

@@ -7,7 +7,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "data/files/records.h"
 #include "io/json.h"
@@ -26,8 +25,6 @@ class JsonSplitter {
       : reader_(reader), sink_(sink) {}
 
   absl::Status AddLine(std::string_view line) {
-    // Files that were joined end to end each keep their byte order mark.
-    if (depth_ == 0) absl::ConsumePrefix(&line, "\ufeff");
     // In JSON Lines, a row that lacks its end must not swallow the next.
     if (depth_ > 0 && expect_ == Expect::kRowOrEnd && line.starts_with('{')) {
       ABSL_RETURN_IF_ERROR(EndRow());
@@ -103,9 +100,8 @@ class JsonSplitter {
     switch (expect_) {
       case Expect::kAnything:
         return "expected a row in { }, or a list of rows in [ ]. If this is "
-               "not "
-               "JSON, name the file for its format: .csv, .tsv, .txt, .parquet "
-               "or .arrow.";
+               "not JSON, name the file for its format: .csv, .tsv, .txt, "
+               ".parquet or .arrow.";
       case Expect::kCommaOrClose:
         return "expected ',' or ']' after a row.";
       case Expect::kEnd:

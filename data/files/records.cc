@@ -18,18 +18,31 @@
 namespace temper::data {
 namespace {
 
+// Refuses the first line of a file that is named .txt but has another format,
+// as Excel's "Unicode Text" does.
+absl::Status CheckIsProse(std::string_view line, const RecordSink& sink) {
+  const auto refuse = [](const char* what, const char* extension) {
+    return Refuse(
+        "this line is %s, but every line of a text file is trained on as it "
+        "stands. Rename the file to end in %s.",
+        what, extension);
+  };
+  if (IsTableHeader(line, sink)) return refuse("a table's header", ".csv");
+  line = absl::StripAsciiWhitespace(line);
+  const bool json = line == "[" || line == "{" || line == "[{" ||
+                    line.starts_with("[{\"") ||
+                    (line.starts_with("{\"") && io::ParseJson(line, "").ok());
+  return json ? refuse("JSON", ".jsonl") : absl::OkStatus();
+}
+
 absl::Status ReadTextRecords(const std::filesystem::path& path,
                              const RecordSink& sink) {
   ABSL_ASSIGN_OR_RETURN(io::LineReader reader, io::LineReader::Open(path));
   bool first = true;
   for (std::string line; reader.Next(line);) {
     if (absl::StripAsciiWhitespace(line).empty()) continue;
-    if (std::exchange(first, false) && line.starts_with("{\"") &&
-        io::ParseJson(line, "").ok()) {
-      return Refuse(
-          "%s: this line is JSON, but every line of a text file is trained on "
-          "as it stands. Rename the file to end in .jsonl.",
-          reader.Where());
+    if (std::exchange(first, false)) {
+      ABSL_RETURN_IF_ERROR(At(reader.Where(), CheckIsProse(line, sink)));
     }
     ABSL_RETURN_IF_ERROR(sink.add(
         {.line = reader.line_number(),

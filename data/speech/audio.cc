@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "data/speech/patterns.h"
+#include "io/environment.h"
 #include "io/file.h"
 
 namespace temper::data::speech {
@@ -144,6 +144,15 @@ absl::StatusOr<std::vector<float>> Resample(std::vector<float> samples,
   return out;
 }
 
+// A stream that was encoded into a pipe does not state its length. Sets it in
+// `info` by decoding, unless the stream is very long, and rewinds.
+bool MeasureStream(SNDFILE* sound, SF_INFO& info) {
+  const int64_t limit = ToSamples(kMaxUndeclaredSeconds, info.samplerate);
+  const int64_t frames = std::ssize(ReadMono(sound, info.channels, 0, limit));
+  if (frames < limit) info.frames = frames;
+  return sf_seek(sound, 0, SEEK_SET) == 0;
+}
+
 absl::StatusOr<std::vector<float>> ReadExcerpt(SNDFILE* sound,
                                                const SF_INFO& info,
                                                const Excerpt& excerpt) {
@@ -193,7 +202,7 @@ std::string FindFile(const Utterance& utterance) {
   const std::filesystem::path beside =
       std::filesystem::path(utterance.origin->manifest).parent_path() /
       utterance.audio;
-  return io::IsFile(beside) ? beside.string() : ExpandHome(utterance.audio);
+  return io::IsFile(beside) ? beside.string() : io::ExpandHome(utterance.audio);
 }
 
 }  // namespace
@@ -208,6 +217,12 @@ absl::StatusOr<ByteSpan> AudioReader::FindMember(const Utterance& utterance) {
   });
   if (!tar.index.ok()) return Unusable("%s", tar.index.status().message());
   if (const auto bytes = tar.index->Find(utterance.audio)) return *bytes;
+  if (tar.index->IsIndirect(utterance.audio)) {
+    return Unusable(
+        "%s holds %s as a link or a sparse file. Pack it with --dereference "
+        "and --hard-dereference, and without --sparse.",
+        origin.tar, utterance.audio);
+  }
   return Unusable("%s has no member %s.%s", origin.tar, utterance.audio,
                   tar.index->damaged()
                       ? " It is cut short, damaged, or not an uncompressed tar."
@@ -236,7 +251,10 @@ absl::StatusOr<std::vector<float>> AudioReader::Decode(
   const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> sound(window.Open(info),
                                                           sf_close);
   if (sound == nullptr || info.samplerate < kMinRate ||
-      info.samplerate > kMaxRate) {
+      info.samplerate > kMaxRate ||
+      (info.frames == SF_COUNT_MAX &&
+       utterance.excerpt.extent != Extent::kSegment &&
+       !MeasureStream(sound.get(), info))) {
     return Unusable("%s: cannot be decoded as WAV, FLAC, MP3, Ogg or Opus.",
                     name);
   }

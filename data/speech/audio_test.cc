@@ -2,6 +2,10 @@
 
 #include "data/speech/audio.h"
 
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <string>
@@ -148,6 +152,48 @@ TEST_F(AudioTest, SegmentsOfFilesAndOfMembers) {
   std::filesystem::resize_file(folder_ / "t.tar", bytes.size() * 3 / 2);
   EXPECT_OK(Read(name + ".wav", 2, "", tarred));
   ExpectSkippable(Read("z.wav", 2, "", tarred), "cut short");
+}
+
+TEST_F(AudioTest, AStreamNeedNotStateItsLength) {
+  std::string flac =
+      Must(io::ReadFile(WriteAudio(folder_ / "a.flac", {Tone(313, 2)})));
+  const Samples whole = Must(Read("a.flac", 2));
+  // The count of samples in STREAMINFO, which an encoder into a pipe leaves 0.
+  flac.replace(22, 4, 4, '\0');
+  WriteTestFile(folder_ / "a.flac", flac);
+  WriteTar(folder_ / "t.tar", {{"a.flac", flac}});
+  const std::string tarred =
+      "tarred_audio_filepaths: " + (folder_ / "t.tar").string();
+  EXPECT_TRUE(Must(Read("a.flac", 2, R"(, "offset": 7)", tarred)) == whole);
+  EXPECT_TRUE(Must(Read("a.flac", 1, R"(, "offset": 1)", tarred)) ==
+              Samples(whole.begin() + 16000, whole.end()));
+  ExpectSkippable(Read("a.flac", 1), "has 2.00 s of audio");
+}
+
+// The data of a sparse member lacks its holes, so it is not the file's bytes.
+TEST_F(AudioTest, ASparseMemberIsNotReadAsItLies) {
+  Samples samples = Tone(300, 1);
+  std::fill_n(samples.begin() + 2000, 4000, 0);
+  const std::string wav =
+      Must(io::ReadFile(WriteAudio(folder_ / "a.wav", {samples})));
+  const std::string path = folder_ / "t.tar";
+  archive* tar = archive_write_new();
+  archive_write_set_format_pax(tar);
+  ASSERT_EQ(archive_write_open_filename(tar, path.c_str()), ARCHIVE_OK);
+  for (const char* name : {"a.wav", "b.wav"}) {
+    archive_entry* entry = archive_entry_new();
+    archive_entry_set_pathname(entry, name);
+    archive_entry_set_filetype(entry, AE_IFREG);
+    archive_entry_set_size(entry, std::ssize(wav));
+    archive_entry_sparse_add_entry(entry, 0, 12288);
+    archive_entry_sparse_add_entry(entry, 16384, std::ssize(wav) - 16384);
+    archive_write_header(tar, entry);
+    archive_write_data(tar, wav.data(), wav.size());
+    archive_entry_free(entry);
+  }
+  archive_write_free(tar);
+  ExpectSkippable(Read("a.wav", 1, "", "tarred_audio_filepaths: " + path),
+                  "a sparse file");
 }
 
 TEST_F(AudioTest, SpeedChangesLengthAndPitch) {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "data/speech/utterance.h"
+#include "io/environment.h"
 #include "io/file.h"
 
 namespace temper::data::speech {
@@ -223,7 +224,8 @@ absl::StatusOr<Config> ReadConfig(const registry::Value& dataset,
                                   bool shuffle) {
   Config config{.source = {.shuffle = shuffle}, .seed = seed};
   if (!dataset.is_mapping()) {
-    const bool folder = dataset.is_scalar() && io::IsFolder(dataset.text());
+    const bool folder =
+        dataset.is_scalar() && io::IsFolder(io::ExpandHome(dataset.text()));
     (folder ? config.source.shar_path : config.source.manifest_filepath) =
         dataset;
     return config;

@@ -39,9 +39,9 @@ struct ParsedLine {
   std::vector<Candidate> candidates;
 };
 
-class Loader {
+class CorpusReader {
  public:
-  Loader(const Config& config, const CorpusOptions& options)
+  CorpusReader(const Config& config, const CorpusOptions& options)
       : config_(config), options_(options), pool_(options.threads) {}
 
   absl::StatusOr<std::shared_ptr<const Corpus>> Load() {
@@ -52,8 +52,7 @@ class Loader {
                        config_.max_skipped_share)) {
       return Refuse(
           "%d of %d clips cannot be used, which is more than "
-          "max_skipped_share, "
-          "%g. Fix or filter them, or raise it.\n%s",
+          "max_skipped_share, %g. Fix or filter them, or raise it.\n%s",
           corpus_->skipped, corpus_->skipped + kept, config_.max_skipped_share,
           notes_.Text());
     }
@@ -165,7 +164,15 @@ class Loader {
     // An earlier line's fault comes first.
     ABSL_RETURN_IF_ERROR(await());
     ABSL_RETURN_IF_ERROR(AddChunk(reading, chunk, stream));
-    return read;
+    const std::optional<FileFormat> format = FormatOf(reading.file.path);
+    if (read.ok() || stream.size > 0 ||
+        (format != FileFormat::kCsv && format != FileFormat::kTsv)) {
+      return read;
+    }
+    return Refuse(
+        "%s: a manifest is JSON Lines, and not a table. Write an object a "
+        "line, with audio_filepath, duration and text.",
+        reading.file.path);
   }
 
   absl::Status AddChunk(const Reading& reading,
@@ -306,8 +313,9 @@ class Loader {
       longest = std::max(longest, store.duration(i));
     }
     const bool hours = total >= 3600;
-    return absl::StrFormat("%s clips of %.2f to %.2f s, %.1f %s in all\n%s",
-                           WithCommas(store.size()), shortest, longest,
+    return absl::StrFormat("%s clip%s of %.2f to %.2f s, %.1f %s in all\n%s",
+                           WithCommas(store.size()),
+                           store.size() == 1 ? "" : "s", shortest, longest,
                            total / (hours ? 3600 : 60),
                            hours ? "hours" : "minutes", notes_.Text());
   }
@@ -323,7 +331,7 @@ class Loader {
 
 absl::StatusOr<std::shared_ptr<const Corpus>> LoadCorpus(
     const Config& config, const CorpusOptions& options) {
-  return Loader(config, options).Load();
+  return CorpusReader(config, options).Load();
 }
 
 bool TooManySkipped(int64_t skipped, int64_t total, double max_share) {

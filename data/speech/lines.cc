@@ -4,8 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "data/names.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::data::speech {
@@ -259,8 +261,7 @@ absl::Status ReadCut(const Json& cut, const LineOptions& options, Line& line) {
   if (type != "MonoCut" && type != "Cut" && type != "MultiCut") {
     return Refuse(
         "the cut's type is %s, and only MonoCut and MultiCut are read. Write "
-        "it "
-        "out with CutSet.save_audios.",
+        "it out with CutSet.save_audios.",
         type);
   }
   Utterance& u = line.utterance;
@@ -272,9 +273,31 @@ absl::Status ReadCut(const Json& cut, const LineOptions& options, Line& line) {
   return ReadRecording(cut, options, u);
 }
 
+// A line may have any other key, so "Offset" would be passed over in silence.
+absl::Status CheckSpelling(const Json& json, const LineOptions& options) {
+  constexpr std::string_view kKeys[] = {
+      "audio_filepath", "duration", "offset", "channel", "shard_id", "_skipme"};
+  if (!json.is_object()) return absl::OkStatus();
+  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+    const auto plain = [](char c) {
+      return absl::ascii_islower(c) || c == '_';
+    };
+    if (std::ranges::all_of(key, plain)) continue;
+    const std::string folded = FoldName(key);
+    const bool read = std::ranges::count(kKeys, folded) > 0 ||
+                      folded == options.text_field ||
+                      folded == options.lang_field;
+    if (read && !json.contains(folded)) {
+      return Refuse("the key '%s' must be spelled '%s'.", key, folded);
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Line> ReadLine(const Json& json, const LineOptions& options) {
+  ABSL_RETURN_IF_ERROR(CheckSpelling(json, options));
   Line line;
   line.marked_to_skip = Truthy(Find(json, "_skipme"));
   if (line.marked_to_skip) return line;

@@ -111,10 +111,4 @@ std::optional<int64_t> ShardNumber(std::string_view path) {
   return last;
 }
 
-std::string ExpandHome(std::string path) {
-  if (!path.starts_with("~/")) return path;
-  const char* home = std::getenv("HOME");
-  return home == nullptr ? path : path.replace(0, 1, home);
-}
-
 }  // namespace temper::data::speech

@@ -25,9 +25,6 @@ absl::StatusOr<std::vector<std::string>> ExpandPattern(
 // Returns the last `_DIGITS` of the file's name: 12 for "x_1/audio_012.tar".
 std::optional<int64_t> ShardNumber(std::string_view path);
 
-// Replaces a leading "~/" with the user's home folder.
-std::string ExpandHome(std::string path);
-
 }  // namespace temper::data::speech
 
 #endif  // TEMPER_DATA_SPEECH_PATTERNS_H_

@@ -271,6 +271,20 @@ TEST_F(SamplingTest, ReadsLinesAsPeopleSaveThem) {
   EXPECT_FALSE(At(schedule, 1).text.has_value());
 }
 
+TEST_F(SamplingTest, SaysThatATableIsNoManifest) {
+  WriteTestFile(folder_ / "m.csv", "audio_filepath,duration\na.wav,1\n");
+  EXPECT_TRUE(Refused(Plan("manifest_filepath: @/m.csv"), {"not a table"}));
+}
+
+TEST_F(SamplingTest, TheFingerprintFollowsTheChannel) {
+  const auto fingerprint = [&](int channel) {
+    const std::string line = absl::StrFormat(
+        R"({"audio_filepath": "a", "duration": 1, "channel": %d})", channel);
+    return Must(PlanLines(line)).corpus().utterances.fingerprint();
+  };
+  EXPECT_NE(fingerprint(0), fingerprint(1));
+}
+
 TEST_F(SamplingTest, KeepsALargeCorpusOutOfMemoryIntact) {
   std::string lines;
   for (char c = 'a'; c <= 'z'; ++c) {
@@ -293,6 +307,10 @@ TEST_F(SamplingTest, RefusesByFileLineAndKey) {
           {R"({"audio_filepath": "a.wav"})", "'duration' is missing"},
           {R"({"audio": "a.wav", "duration": 1})",
            "'audio_filepath' is missing"},
+          {R"({"audio_filepath": "a.wav", "duration": 1, "Lang": "de"})",
+           "'Lang' must be spelled 'lang'"},
+          {R"({"audio_filepath": "a.wav", "duration": 1, "offset ": 1})",
+           "must be spelled 'offset'"},
           {R"({"audio_filepath": "a.wav", "duration": -1})", "from 0 to"},
           {R"({"audio_filepath": "a.wav", "duration": 1, "text": 7})",
            "'text' must be text"},

@@ -31,8 +31,7 @@ absl::StatusOr<Schedule> Schedule::Create(std::shared_ptr<const Corpus> corpus,
   if (schedule.SamplerOf(0).Next(1).empty()) {
     return Refuse(
         "drop_last leaves no batch, because the %d clips fill none. Turn it "
-        "off, "
-        "or make batches smaller.",
+        "off, or make batches smaller.",
         schedule.corpus().utterances.size());
   }
   schedule.steps_ = steps.max_steps.value_or(0);

@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "data/speech/patterns.h"
+#include "io/environment.h"
 #include "io/file.h"
 
 namespace temper::data::speech {
@@ -27,7 +28,7 @@ absl::StatusOr<Paths> FindFiles(const Value& value, std::string_view key) {
   }
   if (!all.empty()) return all;
   if (!value.is_scalar()) return value.Expected(key, "a path");
-  const std::string pattern = ExpandHome(value.text());
+  const std::string pattern = io::ExpandHome(value.text());
   if (pattern.starts_with("pipe:") || absl::StrContains(pattern, "://")) {
     return value.Refusal(
         key, absl::StrFormat("'%s' is a command or a URL, and only files are "
@@ -115,7 +116,7 @@ absl::StatusOr<std::vector<ManifestFile>> SharFiles(const Value& shar) {
                           FindFiles(*shar.Find("recording"), "shar_path"));
   } else if (shar.is_scalar()) {
     ABSL_ASSIGN_OR_RETURN(const auto entries,
-                          io::ListFolder(ExpandHome(shar.text())));
+                          io::ListFolder(io::ExpandHome(shar.text())));
     for (const std::filesystem::path& path : entries) {
       const std::string name = path.filename();
       if (name.ends_with(".idx")) continue;
@@ -263,8 +264,8 @@ class Finder {
                           kMaxGroupDepth));
     }
     if (list.is_scalar()) {
-      ABSL_ASSIGN_OR_RETURN(list,
-                            registry::ReadYamlFile(ExpandHome(list.text())));
+      ABSL_ASSIGN_OR_RETURN(
+          list, registry::ReadYamlFile(io::ExpandHome(list.text())));
       if (const Value* inner = list.Find("input_cfg")) list = Value(*inner);
     }
     if (!list.is_list()) return list.Expected("input_cfg", "a list of sources");

@@ -9,6 +9,8 @@
 #include <cstring>
 #include <utility>
 
+#include "io/environment.h"
+
 namespace temper::data::speech {
 namespace {
 
@@ -31,9 +33,8 @@ std::string_view BytesOf(const T& value) {
 }
 
 absl::StatusOr<io::Descriptor> OpenNamelessFile() {
-  const char* folder = std::getenv("TMPDIR");
-  std::string path = folder != nullptr && *folder != '\0' ? folder : "/tmp";
-  path += "/temper-XXXXXX";
+  const std::string folder = io::FirstVariable({"TMPDIR"});
+  std::string path = (folder.empty() ? "/tmp" : folder) + "/temper-XXXXXX";
   const int made = mkstemp(path.data());
   if (made < 0) return At("TMPDIR", io::FileError(path, "write", errno));
   absl::StatusOr<io::Descriptor> file = io::Descriptor::Open(path, O_RDWR);
@@ -62,7 +63,9 @@ absl::Status UtteranceStore::Add(const Utterance& u) {
   const size_t strings = tail_.size();
   tail_.append(u.id).append(text).append(u.language);
   hasher_.Add(std::string_view(tail_).substr(strings));
+  hasher_.Add(BytesOf(u.excerpt.offset));
   hasher_.Add(BytesOf(u.excerpt.duration));
+  hasher_.Add(BytesOf(u.excerpt.channels));
   tail_.append(u.audio);
   durations_.push_back(u.excerpt.duration);
   starts_.push_back(file_bytes_ + std::ssize(tail_));

@@ -31,7 +31,7 @@ class UtteranceStore {
   double duration(int64_t index) const { return durations_[index]; }
   absl::StatusOr<Utterance> Get(int64_t index) const;
 
-  // Tells these ids, texts, languages and durations from others.
+  // Tells these ids, texts, languages, times and channels from others.
   const std::string& fingerprint() const { return fingerprint_; }
 
  private:

@@ -40,20 +40,26 @@ absl::StatusOr<TarIndex> TarIndex::Read(const std::string& path, bool by_stem) {
     const char* spelled = archive_entry_pathname(entry);
     const ByteSpan bytes{archive_filter_bytes(tar.get(), 0),
                          archive_entry_size(entry)};
-    if (spelled == nullptr || archive_entry_filetype(entry) != AE_IFREG ||
-        bytes.size > file_size - bytes.offset) {
-      continue;
-    }
+    if (spelled == nullptr) continue;
     std::string_view name = spelled;
     if (by_stem) {
-      if (name.ends_with(".json") || bytes.size == 0) continue;
+      if (name.ends_with(".json")) continue;
       name = name.substr(0, name.rfind('.'));
     }
-    index.members_.push_back({HashName(name), bytes});
+    if (archive_entry_hardlink(entry) != nullptr ||
+        archive_entry_filetype(entry) == AE_IFLNK ||
+        archive_entry_sparse_count(entry) > 0) {
+      index.indirect_.push_back(HashName(name));
+    } else if (archive_entry_filetype(entry) == AE_IFREG &&
+               bytes.size <= file_size - bytes.offset &&
+               (bytes.size > 0 || !by_stem)) {
+      index.members_.push_back({HashName(name), bytes});
+    }
   }
   index.damaged_ = result != ARCHIVE_EOF;
   std::ranges::stable_sort(index.members_, {}, &Member::name_hash);
   index.members_.shrink_to_fit();
+  std::ranges::sort(index.indirect_);
   return index;
 }
 
@@ -62,6 +68,10 @@ std::optional<ByteSpan> TarIndex::Find(std::string_view name) const {
                                               &Member::name_hash);
   if (found.empty()) return std::nullopt;
   return found.back().bytes;
+}
+
+bool TarIndex::IsIndirect(std::string_view name) const {
+  return std::ranges::binary_search(indirect_, HashName(name));
 }
 
 }  // namespace temper::data::speech

@@ -30,6 +30,10 @@ class TarIndex {
   // wins, as when a tar is unpacked.
   std::optional<ByteSpan> Find(std::string_view name) const;
 
+  // Whether Find lacks the member because its bytes are not in one place: it is
+  // a link, or a sparse file.
+  bool IsIndirect(std::string_view name) const;
+
   bool damaged() const { return damaged_; }
 
  private:
@@ -39,6 +43,7 @@ class TarIndex {
   };
 
   std::vector<Member> members_;
+  std::vector<uint64_t> indirect_;  // Hashes of names.
   bool damaged_ = false;
 };
 

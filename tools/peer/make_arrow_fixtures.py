@@ -22,6 +22,7 @@ def table() -> pa.Table:
             "flag": [True, False],
             "day": [datetime.date(2024, 2, 1), None],
             "tools": tools,
+            "view": pa.array([["v", "w"], []], pa.list_view(pa.string())),
             "map": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8())),
             "json": pa.array(['{"z":null,"a":[1]}', None], pa.json_()),
         }

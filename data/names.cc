@@ -1,0 +1,30 @@
+#include "data/names.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+
+namespace temper::data {
+namespace {
+
+std::string_view Trim(std::string_view name) {
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  name = absl::StripAsciiWhitespace(name);
+  while (absl::ConsumePrefix(&name, kNoBreakSpace) ||
+         absl::ConsumeSuffix(&name, kNoBreakSpace)) {
+    name = absl::StripAsciiWhitespace(name);
+  }
+  return name;
+}
+
+}  // namespace
+
+bool SameName(std::string_view a, std::string_view b) {
+  return absl::EqualsIgnoreCase(Trim(a), Trim(b));
+}
+
+std::string FoldName(std::string_view name) {
+  return absl::AsciiStrToLower(Trim(name));
+}
+
+}  // namespace temper::data
