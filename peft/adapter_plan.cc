@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/dotted_path.h"
 #include "base/text.h"
 #include "peft/module_names.h"
 #include "peft/problems.h"

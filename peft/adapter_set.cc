@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "io/environment.h"
 #include "io/file.h"
 #include "io/hub.h"
 #include "peft/adapter_config.h"
@@ -89,8 +90,9 @@ absl::StatusOr<StoredAdapter> Open(const std::string& name,
                                    const std::string& path,
                                    const models::ModuleTree& tree,
                                    std::vector<Demand>& demands) {
-  ABSL_ASSIGN_OR_RETURN(const io::Snapshot snapshot,
-                        io::FetchModel(path, "main", io::ModelFiles::kAdapter));
+  ABSL_ASSIGN_OR_RETURN(
+      const io::Snapshot snapshot,
+      io::FetchModel(io::ExpandHome(path), "main", io::ModelFiles::kAdapter));
   ABSL_ASSIGN_OR_RETURN(const AdapterConfig config,
                         ReadAdapterConfig(snapshot.folder));
   ABSL_ASSIGN_OR_RETURN(AdapterPlan plan,

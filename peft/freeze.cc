@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "base/dotted_path.h"
 #include "peft/module_names.h"
 #include "peft/problems.h"
 
@@ -15,11 +16,6 @@ namespace {
 using models::Module;
 using models::ModuleTree;
 using Paths = std::vector<std::string>;
-
-std::string_view Parent(std::string_view path) {
-  const size_t dot = path.rfind('.');
-  return path.substr(0, dot == std::string_view::npos ? 0 : dot);
-}
 
 bool IsWithinAny(std::string_view path, const Paths& ancestors) {
   return std::ranges::any_of(ancestors, [&](const std::string& ancestor) {
@@ -41,7 +37,7 @@ Paths Layers(const ModuleTree& tree) {
 Paths ChosenLayers(const Paths& layers, int64_t count) {
   std::map<std::string_view, Paths> stacks;
   for (const std::string& layer : layers) {
-    stacks[Parent(layer)].push_back(layer);
+    stacks[ParentPath(layer)].push_back(layer);
   }
   Paths chosen;
   for (const auto& [parent, stack] : stacks) {
@@ -58,7 +54,7 @@ Paths InLayers(const ModuleTree& tree, const Paths& layers,
                const FreezeParams& params, Problems& problems) {
   Paths children = {"all"};
   for (const Module& module : tree.modules) {
-    if (std::ranges::count(layers, Parent(module.path)) > 0) {
+    if (std::ranges::count(layers, ParentPath(module.path)) > 0) {
       children.emplace_back(LeafName(module.path));
     }
   }

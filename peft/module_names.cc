@@ -34,22 +34,6 @@ std::string ErrorText(int code) {
 
 }  // namespace
 
-std::string_view LeafName(std::string_view path) {
-  const size_t dot = path.rfind('.');
-  return dot == std::string_view::npos ? path : path.substr(dot + 1);
-}
-
-bool HasName(std::string_view path, std::string_view name) {
-  if (name.empty() || !path.ends_with(name)) return false;
-  return path.size() == name.size() ||
-         path[path.size() - name.size() - 1] == '.';
-}
-
-bool IsWithin(std::string_view path, std::string_view ancestor) {
-  return path.starts_with(ancestor) &&
-         (path.size() == ancestor.size() || path[ancestor.size()] == '.');
-}
-
 std::vector<std::string> SplitNames(const std::vector<std::string>& entries) {
   std::vector<std::string> names;
   for (const std::string& entry : entries) {

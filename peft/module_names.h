@@ -1,4 +1,4 @@
-// Ways to name modules by their dotted paths.
+// The ways in which a config names modules: lists and regular expressions.
 
 #ifndef TEMPER_PEFT_MODULE_NAMES_H_
 #define TEMPER_PEFT_MODULE_NAMES_H_
@@ -11,15 +11,6 @@
 #include "models/module_tree.h"
 
 namespace temper::peft {
-
-// Returns the last part of a path.
-std::string_view LeafName(std::string_view path);
-
-// Whether `name` is the whole path, or its end after a dot.
-bool HasName(std::string_view path, std::string_view name);
-
-// Whether `path` is `ancestor` or lies below it.
-bool IsWithin(std::string_view path, std::string_view ancestor);
 
 // Returns the names in `entries`, each of which may hold several with commas
 // between them.

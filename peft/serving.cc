@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "peft/module_names.h"
+#include "base/dotted_path.h"
 
 namespace temper::peft {
 namespace {

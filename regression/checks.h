@@ -53,6 +53,13 @@ struct Check {
 
 using Checks = std::vector<Check>;
 
+struct Strictness {
+  // Whether the exact checks run.
+  bool exact = true;
+  // Whether one step in a hundred may be outside the tolerance.
+  bool allow_misses = true;
+};
+
 // Returns the checks that METRICS, TOLERANCES and PER_PLATFORM of `config` ask
 // for; null gives the defaults. Refuses a metric that the table lacks, an empty
 // list, and a tolerance that is looser than the table's.

@@ -11,7 +11,6 @@
 #include "regression/checks.h"
 #include "regression/report.h"
 #include "regression/results.h"
-#include "regression/rules.h"
 
 namespace temper::regression {
 

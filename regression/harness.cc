@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "io/file.h"
 #include "regression/compare.h"
+#include "regression/rules.h"
 #include "regression/run_folder.h"
 
 namespace temper::regression {

@@ -11,13 +11,6 @@
 
 namespace temper::regression {
 
-struct Strictness {
-  // Whether the exact checks run.
-  bool exact = true;
-  // Whether one step in a hundred may be outside the tolerance.
-  bool allow_misses = true;
-};
-
 Finding Judge(const Check& check, const Metric& golden, const Metric& actual,
               Strictness strictness);
 

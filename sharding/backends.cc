@@ -1,5 +1,6 @@
 #include "sharding/backends.h"
 
+#include "io/environment.h"
 #include "sharding/deepspeed.h"
 
 namespace temper::sharding {
@@ -42,7 +43,7 @@ absl::StatusOr<Strategy> Ddp(const registry::NoParams& /*params*/,
 
 absl::StatusOr<Strategy> DeepSpeed(const DeepSpeedParams& params,
                                    const RunSettings& run) {
-  return ReadDeepSpeedFile(params.config_file, run);
+  return ReadDeepSpeedFile(io::ExpandHome(params.config_file), run);
 }
 
 }  // namespace

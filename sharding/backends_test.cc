@@ -79,6 +79,8 @@ TEST(DeepSpeedTest, RefusesByLineAndKey) {
     EXPECT_TRUE(Refused(DeepSpeed(absl::StrCat("{\n", c.entry, "\n}")),
                         {"ds.json:2", c.want}));
   }
+  EXPECT_TRUE(Refused(DeepSpeed("// ZeRO\n{\n\"fp16\": {}\n}"),
+                      {"ds.json:1", "no comments"}));
   EXPECT_TRUE(Refused(DeepSpeed(""), {"ds.json", "empty"}));
 }
 

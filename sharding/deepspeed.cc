@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "io/json.h"
+#include "nlohmann/json.hpp"
 #include "registry/fields.h"
 
 namespace temper::sharding {
@@ -151,11 +153,20 @@ absl::StatusOr<Strategy> ReadZero(const Value& block, TuningKeys& tuning) {
   return strategy;
 }
 
+// The YAML reader gives each value its line, but words its errors for YAML.
+absl::StatusOr<Value> ReadJsonWithLines(const std::filesystem::path& path) {
+  absl::StatusOr<Value> file = registry::ReadYamlFile(path);
+  if (!file.ok()) {
+    ABSL_RETURN_IF_ERROR(io::ReadJsonFile(path).status());
+  }
+  return file;
+}
+
 }  // namespace
 
 absl::StatusOr<Strategy> ReadDeepSpeedFile(const std::filesystem::path& path,
                                            const RunSettings& run) {
-  ABSL_ASSIGN_OR_RETURN(const Value file, registry::ReadYamlFile(path));
+  ABSL_ASSIGN_OR_RETURN(const Value file, ReadJsonWithLines(path));
   if (file.is_null()) return Refuse("%s: the file is empty.", path.string());
   Value number;  // CheckNumbers reads these from the file.
   Value fp16;

@@ -2,20 +2,17 @@
 
 #include <algorithm>
 
+#include "base/dotted_path.h"
+
 namespace temper::sharding {
 namespace {
-
-bool IsWithin(std::string_view name, std::string_view path) {
-  return name.starts_with(path) &&
-         (name.size() == path.size() || name[path.size()] == '.');
-}
 
 bool IsUnit(const models::ModuleTree& tree, const models::Module& module) {
   if (std::ranges::count(tree.layer_classes, module.class_name) > 0)
     return true;
   if (tree.tied) return false;
   if (module.kind == models::ModuleKind::kEmbedding) return true;
-  const std::string leaf = module.path.substr(module.path.rfind('.') + 1);
+  const std::string_view leaf = LeafName(module.path);
   return (leaf == "embed_tokens" || leaf == "lm_head") &&
          std::ranges::count(module.parameters, module.path + ".weight",
                             &models::ParameterSpec::name) > 0;
