@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
@@ -25,11 +26,11 @@ using ::testing::Not;
 using ::testing::SizeIs;
 using ::testing::Truly;
 
-// One node of scripted_rank: by default a launcher and three ranks.
+// One node of scripted_rank: by default a launcher and two ranks.
 class Node {
  public:
   Node(const std::string& action, int culprit,
-       const Environment& variables = {{"NPROC_PER_NODE", "3"}})
+       const Environment& variables = {{"NPROC_PER_NODE", "2"}})
       : process_(StartProcess(
             variables,
             {std::filesystem::absolute("distributed/scripted_rank").string(),
@@ -63,7 +64,7 @@ bool IsRunning(pid_t process) {
 TEST(JobTest, SucceedsInSilence) {
   Node job("none", 0);
   EXPECT_EQ(job.Wait(), 0);
-  EXPECT_THAT(job.Ranks(), SizeIs(3));
+  EXPECT_THAT(job.Ranks(), SizeIs(2));
   EXPECT_EQ(job.Errors(), "");
 }
 
@@ -73,14 +74,35 @@ struct Failure {
   int status;
   const char* cause;
   // How many ranks print it.
-  int reports;
+  int reports = 1;
+  int ranks = 2;
+
+  Environment Variables() const {
+    return {{"NPROC_PER_NODE", absl::StrCat(ranks)}};
+  }
 };
 
-class FailureTest : public ::testing::TestWithParam<Failure> {};
+// These end only when a time limit has passed.
+constexpr Failure kSlowFailures[] = {
+    {"freeze", 1, 1, "rank 1: no heartbeat for 2 s"},
+    {"freeze", 0, 1, "rank 0: no heartbeat for 2 s"},
+    {"hang", 1, 1, "rank 1: alive, but kept the others waiting"},
+    {"refuse_early", 1, 2, "bad key"},
+};
 
-TEST_P(FailureTest, EndsAllRanksWithTheFirstCause) {
-  const Failure& failure = GetParam();
-  Node job(failure.action, failure.culprit);
+// A third rank is a bystander, which is neither the culprit nor the judge.
+constexpr Failure kQuickFailures[] = {
+    {"refuse", 2, 2, "rank 2: a.jsonl:7: bad row", 1, 3},
+    {"refuse_beside_work", 1, 2, "rank 1: a.jsonl:7: bad row"},
+    {"fail_last", 1, 1, "rank 1: late"},
+    {"disagree", 1, 2, "The ranks disagree"},
+    {"die", 1, 1, "rank 1: ended without a word", 2, 3},
+    {"die", 0, 1, "rank 0: ended without a word"},
+    {"leave", 1, 1, "rank 1: ended without a word"},
+};
+
+void ExpectToEndWith(const Failure& failure, Node& job) {
+  SCOPED_TRACE(absl::StrCat(failure.action, " on rank ", failure.culprit));
   EXPECT_EQ(job.Wait(), failure.status);
   const std::vector<std::string> errors = absl::StrSplit(
       job.Errors(), '\n',
@@ -90,35 +112,24 @@ TEST_P(FailureTest, EndsAllRanksWithTheFirstCause) {
   EXPECT_THAT(job.Ranks(), Each(Not(Truly(IsRunning))));
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Causes, FailureTest,
-    ::testing::ValuesIn(std::vector<Failure>{
-        {"refuse", 2, 2, "rank 2: a.jsonl:7: bad row", 1},
-        {"refuse_beside_work", 1, 2, "rank 1: a.jsonl:7: bad row", 1},
-        {"fail_last", 1, 1, "rank 1: late", 1},
-        {"disagree", 1, 2, "The ranks disagree", 1},
-        {"die", 1, 1, "rank 1: ended without a word", 2},
-        {"die", 0, 1, "rank 0: ended without a word", 2},
-        {"leave", 2, 1, "rank 2: ended without a word", 2},
-        {"freeze", 1, 1, "rank 1: no heartbeat for 2 s", 2},
-        {"freeze", 0, 1, "rank 0: no heartbeat for 2 s", 2},
-        {"hang", 1, 1, "rank 1: alive, but kept the others waiting", 1},
-        {"refuse_early", 1, 2, "bad key", 1},
-    }),
-    [](const auto& info) {
-      return absl::StrCat(info.param.action, "_", info.param.culprit);
-    });
-
-TEST(JobTest, TheLauncherPassesASignalOn) {
-  Node job("run", 0);
-  ASSERT_TRUE(job.Connects(3));
-  job.Signal(SIGTERM);
-  EXPECT_EQ(job.Wait(), 75);
+// The slow jobs wait out their limits while the quick ones run.
+TEST(JobTest, AFailureEndsAllRanksWithTheFirstCause) {
+  std::deque<Node> slow;
+  for (const Failure& failure : kSlowFailures) {
+    slow.emplace_back(failure.action, failure.culprit, failure.Variables());
+  }
+  for (const Failure& failure : kQuickFailures) {
+    Node job(failure.action, failure.culprit, failure.Variables());
+    ExpectToEndWith(failure, job);
+  }
+  for (size_t i = 0; i < slow.size(); ++i) {
+    ExpectToEndWith(kSlowFailures[i], slow[i]);
+  }
 }
 
 TEST(JobTest, ASignalThatRanksDoNotCatchIsNoCrash) {
   Node job("run", 0);
-  ASSERT_TRUE(job.Connects(3));
+  ASSERT_TRUE(job.Connects(2));
   job.Signal(SIGUSR1);
   EXPECT_EQ(job.Wait(), 128 + SIGUSR1);
   EXPECT_THAT(job.Errors(), Not(HasSubstr("signal")));
@@ -126,7 +137,7 @@ TEST(JobTest, ASignalThatRanksDoNotCatchIsNoCrash) {
 
 TEST(JobTest, RanksDieWithTheLauncher) {
   Node job("run", 0);
-  ASSERT_TRUE(job.Connects(3));
+  ASSERT_TRUE(job.Connects(2));
   job.Signal(SIGKILL);
   EXPECT_EQ(job.Wait(), 128 + SIGKILL);
   EXPECT_TRUE(
@@ -154,13 +165,15 @@ std::set<std::string> BoundAddresses(pid_t process) {
   return addresses;
 }
 
-TEST(JobTest, OneMachineBindsOnlyLoopback) {
-  const Node job("run", 0);
-  ASSERT_TRUE(job.Connects(3));
+TEST(JobTest, OneMachineBindsOnlyLoopbackUntilASignalStopsIt) {
+  Node job("run", 0);
+  ASSERT_TRUE(job.Connects(2));
   for (const pid_t rank : job.Ranks()) {
     EXPECT_THAT(BoundAddresses(rank),
                 AllOf(Not(SizeIs(0)), Each(::testing::EndsWith("0100007F"))));
   }
+  job.Signal(SIGTERM);
+  EXPECT_EQ(job.Wait(), 75);
 }
 
 class NodesTest : public ::testing::Test {

@@ -99,25 +99,6 @@ void SetMaster(Variables& variables, std::optional<std::string> default_address,
       OnOneMachine(placement) || IsLoopback(placement.master_addr);
 }
 
-Placement PlaceRank(Variables& variables) {
-  Placement placement;
-  const int world = variables.Number({"WORLD_SIZE"}, 1, kMaxRanks);
-  placement.world_size = world;
-  placement.rank = variables.Number({"RANK"}, 0, world - 1);
-  const bool all_here = IsLoopback(variables.Text({"MASTER_ADDR"}, ""));
-  placement.local_rank = variables.Number({"LOCAL_RANK"}, 0, world - 1,
-                                          all_here ? placement.rank : 0);
-  placement.local_world_size =
-      variables.Number({"LOCAL_WORLD_SIZE"}, placement.local_rank + 1, world,
-                       all_here ? world : placement.local_rank + 1);
-  placement.agent_store =
-      variables.Text({"TORCHELASTIC_USE_AGENT_STORE"}, "") == "True";
-  placement.attempt =
-      variables.Number({"TORCHELASTIC_RESTART_COUNT"}, 0, kMaxInt, 0);
-  SetMaster(variables, {}, {}, placement);
-  return placement;
-}
-
 Launch PlaceNode(int node, int nodes, int local_ranks) {
   return {.starts_ranks = local_ranks > 1,
           .placement = {.rank = node * local_ranks,
@@ -159,7 +140,26 @@ absl::StatusOr<int> TasksOnNode(std::string_view list, int node) {
       list);
 }
 
-Placement PlaceSlurmTask(Variables& variables, int node, int nodes, int tasks) {
+// The size of an `srun` step, and this task's node in it.
+struct SlurmLayout {
+  int tasks = 1;
+  int nodes = 1;
+  int node = 0;
+};
+
+SlurmLayout ReadSlurmLayout(Variables& variables) {
+  const int tasks =
+      variables.Number({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, 1, kMaxRanks);
+  const int nodes = variables.Number(
+      {"SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"}, 1, tasks,
+      1);
+  return {tasks, nodes,
+          variables.Number({"SLURM_NODEID"}, 0, nodes - 1,
+                           nodes == 1 ? std::optional(0) : std::nullopt)};
+}
+
+Placement PlaceSlurmTask(Variables& variables) {
+  const auto [tasks, nodes, node] = ReadSlurmLayout(variables);
   Placement placement;
   placement.world_size = tasks;
   placement.rank = variables.Number({"SLURM_PROCID"}, 0, tasks - 1);
@@ -183,18 +183,10 @@ int SlurmPort(int64_t job, int64_t step) {
 }
 
 Launch PlanSlurmStep(Variables& variables, int step, int local_ranks) {
-  const int tasks =
-      variables.Number({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, 1, kMaxRanks);
-  const int nodes = variables.Number(
-      {"SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"}, 1, tasks,
-      1);
-  const int node =
-      variables.Number({"SLURM_NODEID"}, 0, nodes - 1,
-                       nodes == 1 ? std::optional(0) : std::nullopt);
-  Launch launch =
-      tasks == nodes
-          ? PlaceNode(node, nodes, local_ranks)
-          : Launch{.placement = PlaceSlurmTask(variables, node, nodes, tasks)};
+  const auto [tasks, nodes, node] = ReadSlurmLayout(variables);
+  Launch launch = tasks == nodes
+                      ? PlaceNode(node, nodes, local_ranks)
+                      : Launch{.placement = PlaceSlurmTask(variables)};
   std::string master;
   if (nodes > 1 && !variables.Has({"MASTER_ADDR"})) {
     const absl::StatusOr<std::string> first = FirstHost(variables.Text(
@@ -206,6 +198,41 @@ Launch PlanSlurmStep(Variables& variables, int step, int local_ranks) {
   SetMaster(variables, master, tasks == 1 ? 0 : SlurmPort(job, step),
             launch.placement);
   return launch;
+}
+
+// Returns a rank's place on its machine as far as it is known without
+// LOCAL_RANK and LOCAL_WORLD_SIZE, which only torchrun is sure to set.
+Placement GuessLocalPlace(Variables& variables, int rank, int world) {
+  // Batch scripts often copy Slurm's numbers into RANK and WORLD_SIZE.
+  if (!variables.Has({"LOCAL_WORLD_SIZE"}) &&
+      SlurmStep(variables).has_value() &&
+      variables.Text({"SLURM_PROCID"}) == absl::StrCat(rank) &&
+      variables.Text({"SLURM_STEP_NUM_TASKS"}, "") == absl::StrCat(world)) {
+    return PlaceSlurmTask(variables);
+  }
+  const bool all_here = IsLoopback(variables.Text({"MASTER_ADDR"}, ""));
+  return {.rank = rank,
+          .world_size = world,
+          .local_rank = all_here ? rank : 0,
+          .local_world_size = all_here ? world : 1};
+}
+
+Placement PlaceRank(Variables& variables) {
+  const int world = variables.Number({"WORLD_SIZE"}, 1, kMaxRanks);
+  Placement placement = GuessLocalPlace(
+      variables, variables.Number({"RANK"}, 0, world - 1), world);
+  placement.local_rank =
+      variables.Number({"LOCAL_RANK"}, 0, world - 1, placement.local_rank);
+  const int least = placement.local_rank + 1;
+  placement.local_world_size =
+      variables.Number({"LOCAL_WORLD_SIZE"}, least, world,
+                       std::max(least, placement.local_world_size));
+  placement.agent_store =
+      variables.Text({"TORCHELASTIC_USE_AGENT_STORE"}, "") == "True";
+  placement.attempt =
+      variables.Number({"TORCHELASTIC_RESTART_COUNT"}, 0, kMaxInt, 0);
+  SetMaster(variables, {}, {}, placement);
+  return placement;
 }
 
 Launch Plan(Variables& variables, std::optional<int> nproc_per_node, int gpus) {
