@@ -146,8 +146,11 @@ std::optional<Header> AsHeaderOfAnySeparator(std::string_view line,
 
 // Whether `below` is the header, and `above` only a title.
 bool IsTitleOf(const Header& above, const Header& below) {
-  // A title may be a known name, such as "Text".
-  if (above.known > 0) return below.filled > 1 && below.known > 0;
+  // A title may be a known name, such as "Text". So may a sentence's first
+  // word.
+  if (above.known > 0) {
+    return below.filled > 1 && below.known > (below.dialect.spaced ? 1 : 0);
+  }
   // Under a full line of other names, one cell such as "text" is data.
   const int64_t width = std::ssize(below.names);
   const bool under_header =
