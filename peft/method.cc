@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "io/environment.h"
 #include "peft/module_names.h"
 
 namespace temper::peft {
@@ -95,8 +96,18 @@ void DeclareMerging(LoraParams& params, registry::Fields& f) {
           "Temper uploads nothing. Upload `export_dir` with `hf upload`.");
 }
 
-template <typename Params>
-absl::StatusOr<Method> Choose(const Params& params) {
+absl::StatusOr<Method> ChooseLora(const LoraParams& given) {
+  LoraParams params = given;
+  for (std::string& path : params.adapter_name_or_path) {
+    path = io::ExpandHome(path);
+  }
+  if (params.export_dir.has_value()) {
+    params.export_dir = io::ExpandHome(*params.export_dir);
+  }
+  return Method(params);
+}
+
+absl::StatusOr<Method> ChooseFreeze(const FreezeParams& params) {
   return Method(params);
 }
 
@@ -146,14 +157,12 @@ AdapterConfig LoraParams::ToAdapterConfig() const {
 }
 
 const MethodFamily& Methods() {
-  static const auto* const kFamily =
-      new MethodFamily({.name = "peft", .key = "peft_config"},
-                       {
-                           {"lora", "Trains low-rank adapters, as PEFT does.",
-                            &Choose<LoraParams>},
-                           {"freeze", "Trains some of the model's own layers.",
-                            &Choose<FreezeParams>},
-                       });
+  static const auto* const kFamily = new MethodFamily(
+      {.name = "peft", .key = "peft_config"},
+      {
+          {"lora", "Trains low-rank adapters, as PEFT does.", &ChooseLora},
+          {"freeze", "Trains some of the model's own layers.", &ChooseFreeze},
+      });
   return *kFamily;
 }
 

@@ -61,6 +61,17 @@ TEST(CommandLineTest, EverySpellingOfARateIsTheSame) {
   }
 }
 
+TEST(CommandLineTest, ATildeThatNoShellSawIsTheHomeFolder) {
+  const Workbench bench;
+  setenv("HOME", bench.Path("home").c_str(), 1);
+  const Words words = {"peft_config=lora", "max_steps=1", "output_dir=~/run"};
+  EXPECT_TRUE(Exited(bench.Run("train", words), 0));
+  EXPECT_TRUE(Exited(
+      bench.Run("merge", words + Words{"peft_config.export_dir=~/merged"}), 0));
+  EXPECT_TRUE(io::IsFile(bench.Path("home/merged/config.json")));
+  EXPECT_FALSE(io::IsFolder(bench.Path("~")));
+}
+
 TEST(CommandLineTest, ExplainsItself) {
   const Workbench bench;
   EXPECT_THAT(bench.RunBare({"--version"}).out,

@@ -1,5 +1,6 @@
 #include "train/config.h"
 
+#include "io/environment.h"
 #include "registry/overrides.h"
 
 namespace temper::train {
@@ -224,6 +225,12 @@ absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args) {
                         registry::ReadCommandLine(args, fields.Keys()));
   ABSL_RETURN_IF_ERROR(fields.Parse(given));
   ABSL_RETURN_IF_ERROR(config.Validate());
+  config.model.model = io::ExpandHome(config.model.model);
+  for (std::optional<std::string>* path :
+       {&config.model.adapter, &config.chat.custom_chat_template,
+        &config.output.output_dir, &config.output.resume_from_checkpoint}) {
+    if (path->has_value()) *path = io::ExpandHome(**path);
+  }
   return config;
 }
 
