@@ -156,10 +156,10 @@ TEST_F(SpeechTest, WhatTheModelCannotTakeIsSkippedAndCounted) {
 TEST_F(SpeechTest, RanksSkipDamagedAudioAlikeAndStopTogether) {
   const Words words = {
       Manifest({1, 0.5, 0.7, 0.3, 0.4}, R"("text": "a", "lang": "en")"),
-      "train_dataset.batch_size=1", "max_steps=3"};
+      "train_dataset.batch_size=1", "max_steps=3", "shuffle=false"};
   const Words two = words + Words{"nproc_per_node=2"};
   bench_.Write("1.wav", "not audio");
-  const auto alone = bench_.Train("a", words);
+  const auto alone = bench_.Train("a", words + Words{"save_steps=1"});
   EXPECT_TRUE(Exited(bench_.Run("train", two + Words{"output_dir=b"}), 0,
                      {"m.jsonl:2", "1.wav", "skipped so far: 1"}));
   EXPECT_EQ(Column(alone, "lm loss"), Column(bench_.Metrics("b"), "lm loss"));
@@ -168,6 +168,10 @@ TEST_F(SpeechTest, RanksSkipDamagedAudioAlikeAndStopTogether) {
   std::filesystem::remove(bench_.Path("3.wav"));
   EXPECT_TRUE(Exited(bench_.Run("train", two + Words{"output_dir=c"}), 2,
                      {"2 of 5", "max_skipped_share"}));
+  // Step 1 lost the first of the two.
+  const Words resume = {"output_dir=d",
+                        "resume_from_checkpoint=a/checkpoint-1"};
+  EXPECT_TRUE(Exited(bench_.Run("train", words + resume), 2, {"2 of 5"}));
 }
 
 TEST_F(SpeechTest, ADrawnSeedIsRecordedForResumeAndRepeat) {

@@ -58,6 +58,11 @@ class Feed {
   virtual absl::StatusOr<Scores> Score(const ServedModel& /*served*/) {
     return Scores();
   }
+
+  // What a checkpoint keeps of the feed beside the step's number, the same on
+  // every rank. It never decides a batch. Restore takes what State returned.
+  virtual std::string State() const { return ""; }
+  virtual void Restore(const std::string& /*state*/) {}
 };
 
 struct Feeds {

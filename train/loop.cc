@@ -29,6 +29,9 @@ Metric Count(std::string name, int64_t value) {
   return {std::move(name), static_cast<double>(value), /*count=*/true};
 }
 
+// The key of Feed::State among what a resumed run takes over.
+constexpr char kFeedState[] = "feed_state";
+
 std::string ReferenceName(const Feed& feed) {
   return absl::StrCat(feed.info().fingerprint, ":", MeasuredSteps(feed.info()));
 }
@@ -197,8 +200,12 @@ class Loop {
   absl::Status Save() {
     const std::filesystem::path path = run_.folder.CheckpointPath(record_.step);
     const std::string_view metrics = log_ ? log_->text() : std::string_view();
+    RunRecord record = record_;
+    if (std::string state = run_.feeds.train->State(); !state.empty()) {
+      record.resolved[kFeedState] = std::move(state);
+    }
     ABSL_RETURN_IF_ERROR(SaveCheckpoint(trainee_, run_.optimizer,
-                                        {record_, metrics, references_}, path,
+                                        {record, metrics, references_}, path,
                                         output_.save_ckpt_as_hf));
     saved_ = Checkpoint{path, record_};
     saved_at_ = Clock::now();
@@ -224,6 +231,7 @@ class Loop {
     std::string earlier_metrics;
     if (saved_) {
       record_.step = saved_->record.step;
+      run_.feeds.train->Restore(saved_->record.resolved[kFeedState]);
       ABSL_ASSIGN_OR_RETURN(earlier_metrics,
                             io::ReadFile(saved_->folder / kMetricsFile));
     }

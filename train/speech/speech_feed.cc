@@ -4,10 +4,13 @@
 #include <array>
 #include <cmath>
 #include <iostream>
+#include <iterator>
 #include <set>
+#include <sstream>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/hash.h"
 #include "data/speech/error_rates.h"
 #include "data/speech/loader.h"
@@ -115,6 +118,18 @@ class SpeechFeed final : public Feed {
     return own;
   }
 
+  // The count of clips drawn, and then the indices of those lost.
+  std::string State() const override {
+    if (lost_.empty()) return absl::StrCat(drawn_);
+    return absl::StrCat(drawn_, " ", absl::StrJoin(lost_, " "));
+  }
+
+  void Restore(const std::string& state) override {
+    std::istringstream numbers(state);
+    numbers >> drawn_;
+    lost_ = {std::istream_iterator<uint32_t>(numbers), {}};
+  }
+
   absl::StatusOr<Scores> Score(const ServedModel& served) override {
     ABSL_RETURN_IF_ERROR(served.LoadWhole());
     data::speech::ErrorRates rates;
@@ -182,9 +197,12 @@ class SpeechFeed final : public Feed {
       }
     }
     ABSL_RETURN_IF_ERROR(rank_.data().Sum(absl::MakeSpan(failed)));
-    const size_t earlier = lost_.size();
+    bool more_lost = false;
     for (size_t i = 0; i < clips.size(); ++i) {
+      // Its file may have been mended.
+      if (failed[i] == 0) lost_.erase(indices[i]);
       if (failed[i] == 0 || !lost_.insert(indices[i]).second) continue;
+      more_lost = true;
       last_lost_ = clips[i]->utterance.Where();
       const int64_t count = std::ssize(lost_);
       if (!clips[i]->values.ok() &&
@@ -198,15 +216,14 @@ class SpeechFeed final : public Feed {
     const int64_t lost = std::ssize(lost_);
     const int64_t total =
         std::min(info_.documents, std::max(drawn_, kLeastClipsForShare));
-    if (lost_.size() == earlier ||
-        (lost < total &&
-         !data::speech::TooManySkipped(lost, total, max_skipped_share_))) {
+    if (!more_lost || (lost < total && !data::speech::TooManySkipped(
+                                           lost, total, max_skipped_share_))) {
       return absl::OkStatus();
     }
     return Refuse(
         "%s: the audio of %d of %d clips could not be used, and "
-        "max_skipped_share is %g. Fix "
-        "the files that the warnings name, or raise it.",
+        "max_skipped_share is %g. Fix the files that the warnings name, or "
+        "raise it.",
         last_lost_, lost, total, max_skipped_share_);
   }
 
@@ -240,7 +257,7 @@ class SpeechFeed final : public Feed {
   const SpeechModel& speech_;
   const Rank& rank_;
   data::speech::Loader loader_;
-  // Since this process began, over all ranks.
+  // Since step 1, over all ranks.
   int64_t drawn_ = 0;
   std::set<uint32_t> lost_;
   std::string last_lost_;
