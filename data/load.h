@@ -16,7 +16,7 @@
 
 #include "base/status.h"
 #include "data/dataset.h"
-#include "io/hub.h"
+#include "io/hub_settings.h"
 #include "registry/fields.h"
 
 namespace temper::tokenizer {

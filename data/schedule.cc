@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "data/batching.h"
 
 namespace temper::data {
 namespace {

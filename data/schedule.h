@@ -14,17 +14,19 @@
 #define TEMPER_DATA_SCHEDULE_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "base/random.h"
 #include "base/status.h"
-#include "data/batching.h"
 #include "data/dataset.h"
 #include "data/micro_batch.h"
 #include "registry/fields.h"
 
 namespace temper::data {
+
+struct Fill;
 
 // The top-level keys that cut rows into steps.
 struct ScheduleConfig {
@@ -84,6 +86,8 @@ class Schedule {
   std::vector<MicroBatch> Step(int64_t step) const;
 
  private:
+  using Fits = std::function<bool(const Fill&)>;
+
   struct Epoch {
     int64_t number = -1;
     std::vector<int64_t> order;
