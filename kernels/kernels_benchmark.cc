@@ -35,7 +35,8 @@ struct Bench : Samples {
     kernels = MakeCpuKernels(
                   {.threads = static_cast<int>(state.range(0)), .bf16 = bf16})
                   .value();
-    if (bf16 && !kernels->uses_bf16()) state.SkipWithMessage("no AVX512-BF16");
+    if (bf16 && !kernels->uses_bf16())
+      state.SkipWithMessage("no bf16 products");
   }
 
   // Reports the rate of `amount`, which is what one call does, in `unit`.

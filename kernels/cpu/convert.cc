@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "kernels/cpu/multiply.h"
 #include "kernels/four_bit.h"
 
 #define HWY_TARGET_INCLUDE "kernels/cpu/convert.cc"
@@ -16,9 +17,29 @@ namespace {
 
 // Short rows far apart defeat the hardware's prefetcher.
 constexpr int64_t kRowsAhead = 32;
+constexpr int64_t kStripColumns =
+    StripColumns(kLanes == 16 ? CpuIsa::kAvx512 : CpuIsa::kAvx2);
+
+// Backward packs every weight in strips, whose rows are too short for a loop.
+template <typename T>
+void WidenStrip(const Stored in, const Grid out) {
+  for (int64_t row = 0; row < in.rows; ++row) {
+    const T* from = in.Row<T>(row);
+    // From the end: the strip before this one has fetched the start.
+    HWY_UNROLL(4)
+    for (int64_t at = kStripColumns - 1; at >= 0; at -= 64 / int{sizeof(T)}) {
+      __builtin_prefetch(from + kRowsAhead * in.stride + at);
+    }
+    HWY_UNROLL(4)
+    for (int64_t at = 0; at < kStripColumns; at += kLanes) {
+      Lanes{at}.Store(Lanes{at}.Load(from), out[row]);
+    }
+  }
+}
 
 template <typename T>
 void WidenRows(const Stored in, const Grid out) {
+  if (in.columns == kStripColumns) return WidenStrip<T>(in, out);
   for (int64_t row = 0; row < in.rows; ++row) {
     const T* from = in.Row<T>(row);
     float* to = out[row];

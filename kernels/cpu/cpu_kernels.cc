@@ -103,6 +103,8 @@ class CpuKernels final : public Kernels {
  public:
   explicit CpuKernels(const CpuOptions& options)
       : bf16_(options.bf16),
+        bf16_kind_(options.amx ? cpu::ProductKind::kAmx
+                               : cpu::ProductKind::kBf16),
         workers_(options),
         rows_(cpu::MakeRowKernels(workers_)) {}
 
@@ -120,7 +122,7 @@ class CpuKernels final : public Kernels {
       CHECK_EQ(right.columns(), out.size(1));
     }
     cpu::ProductKind kind = cpu::ProductKind::kFp32;
-    if (bf16_ && !options.always_fp32) kind = cpu::ProductKind::kBf16;
+    if (bf16_ && !options.always_fp32) kind = bf16_kind_;
     if (options.few_rows) kind = cpu::ProductKind::kFewRows;
     const Tensor bias = InFp32(options.bias);
     cpu::Product(
@@ -384,6 +386,7 @@ class CpuKernels final : public Kernels {
   }
 
   bool bf16_;
+  cpu::ProductKind bf16_kind_;
   cpu::Workers workers_;
   std::unique_ptr<cpu::RowKernels> rows_;
 };

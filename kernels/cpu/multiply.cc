@@ -222,7 +222,8 @@ void Cover(absl::Span<const Segment> segments, const Grid& out,
     }
   }
   if constexpr (kRows > 1) {
-    Cover<kPairs, kVectors, kRows / 2>(segments, out, ends, row, columns);
+    constexpr int kLower = (kRows + 1) / 2;
+    Cover<kPairs, kVectors, kLower>(segments, out, ends, row, columns);
   }
 }
 

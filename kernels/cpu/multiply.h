@@ -45,7 +45,13 @@ struct Ends {
 void Multiply(CpuIsa isa, absl::Span<const Segment> segments, const Grid& out,
               const Ends& ends = {});
 
-// The same where each word of an operand holds k and k + 1 in bf16. With
+// Applies the scale, the bias and the addend to sums that are already in `out`.
+inline void Finish(CpuIsa isa, const Grid& out, Ends ends) {
+  ends.accumulate = true;
+  Multiply(isa, {}, out, ends);
+}
+
+// As Multiply, where each word of an operand holds k and k + 1 in bf16. With
 // AVX-512, requires AVX512-BF16.
 void MultiplyPairs(CpuIsa isa, absl::Span<const Segment> segments,
                    const Grid& out, const Ends& ends);

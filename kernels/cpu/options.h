@@ -23,12 +23,20 @@ struct CpuOptions {
   bool bf16 = false;
   // For tests: lets AVX2 emulate bf16 products, more slowly than fp32 ones.
   bool emulate_bf16 = false;
+  // Whether bf16 products run on AMX. Only an emulation may choose.
+  bool amx = false;
 };
 
+// Up to this many rows or columns, a product uses each element of its large
+// operand too seldom to pay for rounding or transposing it. So a gradient this
+// thin is summed in fp32, token by token, even where the rest is in bf16.
+inline constexpr int64_t kThin = 32;
+
 // Returns what `wanted` comes to on this machine: `isa` is the one in use, and
-// `bf16` stays set only with the AVX512-BF16 of AMD's Zen 4 and later, or
-// `emulate_bf16`. Refuses a CPU without AVX2 and FMA.
-absl::StatusOr<CpuOptions> ResolveCpuOptions(const CpuOptions& wanted);
+// `bf16` stays set only with AMX, the AVX512-BF16 of AMD's Zen 4 and later, or
+// `emulate_bf16`. TEMPER_EMULATE_BF16=avx512 or =amx in the environment forces
+// that emulation. Refuses a CPU without AVX2 and FMA.
+absl::StatusOr<CpuOptions> ResolveCpuOptions(CpuOptions wanted);
 
 }  // namespace temper::kernels
 

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "kernels/cpu/amx.h"
 #include "kernels/cpu/convert.h"
+#include "kernels/cpu/pack.h"
 
 namespace temper::kernels::cpu {
 namespace {
@@ -19,112 +21,18 @@ namespace {
 struct PanelShape {
   int64_t depth = 0;
   int64_t columns = 0;
+  int64_t strip_columns = 0;
 };
 constexpr PanelShape PanelOf(CpuIsa isa) {
-  return isa == CpuIsa::kAvx2 ? PanelShape{1024, 2 * StripColumns(isa)}
-                              : PanelShape{1600, StripColumns(isa)};
+  const int64_t strip = StripColumns(isa);
+  return isa == CpuIsa::kAvx2 ? PanelShape{1024, 2 * strip, strip}
+                              : PanelShape{1600, strip, strip};
 }
+constexpr PanelShape kAmxPanel{100 * kAmxDepth, kAmxColumns, kAmxColumns};
 
 constexpr int64_t kPassRows = 1024;
-// Up to this many rows or columns, a product uses each element of its large
-// operand too seldom to pay for rounding or transposing it.
-constexpr int64_t kThin = 32;
-constexpr int64_t kLineWords = 16;
 // Whole cache lines, and whole tiles in either direction.
 constexpr int64_t kSliceColumns = 48;
-
-// Holds a block between two conversions, in the L1 cache.
-constexpr int64_t kStagingWords = 4096;
-struct alignas(64) Staging : std::array<float, kStagingWords> {
-  Grid Shaped(int64_t rows, int64_t columns) {
-    return {data(), rows, columns, RoundUp(columns, kLineWords)};
-  }
-};
-
-// Calls body(down, across) for blocks of a matrix that fit a Staging.
-template <typename Body>
-void ForBlocks(int64_t rows, int64_t columns, int64_t block_rows, Body body) {
-  const int64_t block_columns = kStagingWords / block_rows;
-  for (int64_t i = 0; i < rows; i += block_rows) {
-    for (int64_t j = 0; j < columns; j += block_columns) {
-      body(Chunk(i, block_rows, rows), Chunk(j, block_columns, columns));
-    }
-  }
-}
-
-// The same memory as bf16 elements, and as pairs of them.
-Stored AsHalves(const Grid& words, int64_t columns) {
-  return {words.data, Storage::kBFloat16, words.rows, columns,
-          2 * words.stride};
-}
-Grid AsPairs(const Stored& halves) {
-  return {reinterpret_cast<float*>(halves.Row<uint16_t>(0)), halves.rows,
-          CeilDiv(halves.columns, 2), halves.stride / 2};
-}
-
-// These return `block` itself if it has the type, and else a copy in `staging`.
-Grid InFp32(CpuIsa isa, const Stored& block, Staging& staging) {
-  if (block.storage == Storage::kFloat32) return block.AsGrid();
-  const Grid wide = staging.Shaped(block.rows, block.columns);
-  WidenBlock(isa, block, wide);
-  return wide;
-}
-Stored InBf16(CpuIsa isa, const Stored& block, Staging& staging) {
-  if (block.storage == Storage::kBFloat16 && block.columns % 2 == 0 &&
-      block.stride % 2 == 0) {
-    return block;
-  }
-  const Stored halves =
-      AsHalves(staging.Shaped(block.rows, block.columns), block.columns);
-  RoundBlock(isa, InFp32(isa, block, staging), halves, /*whole_pairs=*/true);
-  return halves;
-}
-
-void PackFp32(CpuIsa isa, const Operand& matrix, const Grid& out) {
-  const Stored& stored = matrix.stored;
-  if (!matrix.transposed) return WidenBlock(isa, stored, out);
-  if (stored.storage == Storage::kFloat32 ||
-      stored.storage == Storage::kBFloat16) {
-    return TransposeBlock(isa, stored, out);
-  }
-  Staging staging;
-  ForBlocks(stored.rows, stored.columns, 16, [&](Range down, Range across) {
-    TransposeBlock(isa,
-                   AsStored(InFp32(isa, stored.Block(down, across), staging)),
-                   out.Block(across, down));
-  });
-}
-
-// Packs a right operand in bf16, pairing rows.
-void PackRightPairs(CpuIsa isa, const Operand& right, const Grid& out) {
-  const Stored& stored = right.stored;
-  Staging staging;
-  ForBlocks(stored.rows, stored.columns, right.transposed ? 16 : 64,
-            [&](Range down, Range across) {
-              const Stored halves =
-                  InBf16(isa, stored.Block(down, across), staging);
-              if (right.transposed) {
-                TransposeBlock(isa, AsStored(AsPairs(halves)),
-                               out.Block({across.begin / 2}, down));
-              } else {
-                PairRows(isa, halves, out.Block({down.begin / 2}, across));
-              }
-            });
-}
-
-// Packs a left operand in bf16, pairing columns.
-void PackLeftPairs(CpuIsa isa, const Operand& left, const Grid& out) {
-  const Stored halves = AsHalves(out, left.columns());
-  if (!left.transposed) {
-    return RoundBlock(isa, left.stored.AsGrid(), halves, /*whole_pairs=*/true);
-  }
-  Staging staging;
-  ForBlocks(left.rows(), left.columns(), 64, [&](Range down, Range across) {
-    const Grid wide = staging.Shaped(down.count, across.count);
-    TransposeBlock(isa, left.Block(down, across).stored, wide);
-    RoundBlock(isa, wide, halves.Block(down, across), /*whole_pairs=*/true);
-  });
-}
 
 // Whether rows this far apart all fall into one set of the L1 cache.
 bool Collides(int64_t stride) { return stride % 1024 == 0; }
@@ -137,9 +45,11 @@ struct Task {
 // Cuts the output into whole panels at first, so that each is packed once, and
 // into ever fewer rows towards the end, so that the threads finish together.
 std::vector<Task> PlanTasks(int64_t rows, int64_t columns,
-                            int64_t panel_columns, int threads) {
+                            int64_t panel_columns, int threads, bool amx) {
   int64_t left = rows * CeilDiv(columns, panel_columns);
-  const int64_t unit = left >= 8 * kTileRows * threads ? 2 * kTileRows : 4;
+  int64_t unit = std::clamp<int64_t>(left / threads, 1, 4);
+  if (left >= 8 * kTileRows * threads) unit = 2 * kTileRows;
+  if (amx) unit = kAmxRows;
   std::vector<Task> tasks;
   for (int64_t column = 0; column < columns; column += panel_columns) {
     for (int64_t row = 0; row < rows; row = tasks.back().rows.end()) {
@@ -152,13 +62,32 @@ std::vector<Task> PlanTasks(int64_t rows, int64_t columns,
   return tasks;
 }
 
+// As MultiplyPairs, for an `out` within one of AMX's blocks. AVX2 emulates it.
+void MultiplyOnAmx(CpuIsa isa, absl::Span<const Segment> segments,
+                   const Grid& out, const Ends& ends) {
+  alignas(64) std::array<float, kAmxRows * kAmxColumns> sums{};
+  const Grid block{sums.data(), kAmxRows, kAmxColumns};
+  const Grid used = block.Block({0, out.rows}, {0, out.columns});
+  if (ends.accumulate) WidenBlock(isa, AsStored(out), used);
+  for (const Segment& segment : segments) {
+    if (isa == CpuIsa::kAvx2) {
+      MultiplyPairs(isa, {segment}, block, {.accumulate = true});
+    } else {
+      AddOnAmx(segment.left, segment.right, block);
+    }
+  }
+  WidenBlock(isa, AsStored(used), out);
+  Finish(isa, out, ends);
+}
+
 class BlockedProduct {
  public:
-  BlockedProduct(Workers& workers, bool pairs)
+  BlockedProduct(Workers& workers, ProductKind kind)
       : workers_(workers),
         isa_(workers.isa()),
-        shape_(PanelOf(isa_)),
-        pairs_(pairs),
+        amx_(kind == ProductKind::kAmx),
+        pairs_(amx_ || kind == ProductKind::kBf16),
+        shape_(amx_ ? kAmxPanel : PanelOf(isa_)),
         space_(workers.Borrow(workers.threads() * panel_words())) {}
 
   void Run(absl::Span<const Factors> terms, const Grid& out, const Ends& ends) {
@@ -184,7 +113,7 @@ class BlockedProduct {
   int64_t panel_words() const { return shape_.depth * shape_.columns; }
 
   int64_t Words(int64_t depth) const {
-    return pairs_ ? CeilDiv(depth, 2) : depth;
+    return pairs_ ? RoundUp(CeilDiv(depth, 2), amx_ ? kAmxDepth : 1) : depth;
   }
 
   // Fills one pass after another with the terms, in order of k.
@@ -215,8 +144,8 @@ class BlockedProduct {
     for (const Factors& term : pass) {
       lefts.push_back(PrepareLeft(term.left, out.columns <= kThin, copies));
     }
-    const std::vector<Task> tasks =
-        PlanTasks(out.rows, out.columns, shape_.columns, workers_.threads());
+    const std::vector<Task> tasks = PlanTasks(
+        out.rows, out.columns, shape_.columns, workers_.threads(), amx_);
     std::vector<Panel> panels(workers_.threads());
     workers_.Run(std::ssize(tasks), [&](int64_t task, int thread) {
       const auto [rows, columns] = tasks[task];
@@ -238,7 +167,8 @@ class BlockedProduct {
     const int64_t words = Words(left.columns());
     int64_t stride = RoundUp(words, kLineWords);
     if (Collides(stride)) stride += kLineWords;
-    copies.push_back(workers_.Borrow(left.rows() * stride));
+    const int64_t readable_rows = left.rows() + (amx_ ? kAmxRows : 0);
+    copies.push_back(workers_.Borrow(readable_rows * stride));
     const Grid copy{copies.back().get(), left.rows(), words, stride};
     workers_.ForRanges(
         CeilDiv(copy.rows, kLineWords), kLineWords * words, [&](Range lines) {
@@ -253,11 +183,11 @@ class BlockedProduct {
   Panel Pack(absl::Span<const Factors> pass, Range all, float* space) const {
     Panel panel;
     for (Range columns{all.begin}; columns.end() < all.end();) {
-      columns = Chunk(columns.end(), StripColumns(isa_), all.end());
+      columns = Chunk(columns.end(), shape_.strip_columns, all.end());
       Strip& strip = panel.emplace_back(Strip{columns});
       for (const auto& [left, right] : pass) {
         const Grid packed{space, Words(right.rows()), columns.count,
-                          RoundUp(columns.count, 8)};
+                          RoundUp(columns.count, amx_ ? kAmxColumns : 8)};
         (pairs_ ? PackRightPairs : PackFp32)(
             isa_, right.Block({0, right.rows()}, columns), packed);
         strip.segments.push_back({.right = packed});
@@ -271,13 +201,15 @@ class BlockedProduct {
   void Stream(absl::Span<const Grid> lefts, Range all, Panel& panel,
               const Grid& out, const Ends& ends) const {
     for (Range rows{all.begin}; rows.end() < all.end();) {
-      rows = Chunk(rows.end(), 2 * kTileRows, all.end());
+      rows = Chunk(rows.end(), amx_ ? kAmxRows : 2 * kTileRows, all.end());
       for (auto& [columns, segments] : panel) {
         for (size_t i = 0; i < segments.size(); ++i) {
           segments[i].left = lefts[i].Rows(rows);
         }
         const Grid block = out.Block(rows, columns);
-        if (pairs_) {
+        if (amx_) {
+          MultiplyOnAmx(isa_, segments, block, ends.Block(rows, columns));
+        } else if (pairs_) {
           MultiplyPairs(isa_, segments, block, ends.Block(rows, columns));
         } else {
           Multiply(isa_, segments, block, ends.Block(rows, columns));
@@ -288,8 +220,9 @@ class BlockedProduct {
 
   Workers& workers_;
   CpuIsa isa_;
-  PanelShape shape_;
+  bool amx_;
   bool pairs_;
+  PanelShape shape_;
   Workers::Scratch space_;
 };
 
@@ -303,12 +236,22 @@ void ThinGradient(Workers& workers, const Factors& term, const Grid& out,
   const Stored& large = (tall ? term.left : term.right).stored;
   const Grid small = (tall ? term.right : term.left).stored.AsGrid();
   const int64_t width =
-      std::min(kSliceColumns,
-               RoundUp(CeilDiv(large.columns, workers.threads()), kLineWords));
-  workers.Run(CeilDiv(large.columns, width), [&](int64_t task, int) {
-    const Range slice = Chunk(task * width, width, large.columns);
-    const Range down = tall ? slice : Range{0, out.rows};
-    const Range across = tall ? Range{0, out.columns} : slice;
+      std::clamp(large.columns / workers.threads() / kLineWords * kLineWords,
+                 kLineWords, kSliceColumns);
+  const int64_t slices = CeilDiv(large.columns, width);
+  // Where threads outnumber slices, they share the rows of a slice's output.
+  const int64_t rows = tall ? width : out.rows;
+  const int64_t height =
+      std::max<int64_t>(rows / CeilDiv(workers.threads(), slices), 1);
+  const int64_t parts = CeilDiv(rows, height);
+  workers.Run(slices * parts, [&](int64_t task, int) {
+    const Range whole = Chunk(task / parts * width, width, large.columns);
+    const int64_t first = task % parts * height;
+    const Range down = tall ? Chunk(whole.begin + first, height, whole.end())
+                            : Chunk(first, height, out.rows);
+    if (down.count <= 0) return;
+    const Range across = tall ? Range{0, out.columns} : whole;
+    const Range slice = tall ? down : whole;
     Staging staging;
     for (Range k; k.end() < large.rows;) {
       k = Chunk(k.end(), kStagingWords / width, large.rows);
@@ -318,7 +261,7 @@ void ThinGradient(Workers& workers, const Factors& term, const Grid& out,
       part.accumulate = ends.accumulate || k.begin > 0;
       Multiply(isa,
                {tall ? Segment{copy, true, small.Rows(k)}
-                     : Segment{small.Rows(k), true, copy}},
+                     : Segment{small.Block(k, down), true, copy}},
                out.Block(down, across), part);
     }
   });
@@ -354,15 +297,13 @@ void FewRowsProduct(Workers& workers, absl::Span<const Factors> terms,
     const Range columns =
         Chunk(range.begin * kLineWords, range.count * kLineWords, out.columns);
     const Grid block = out.Columns(columns);
-    // With no segments, Multiply applies only the ends.
+    // With no segments, this writes zeros.
     if (!ends.accumulate) Multiply(workers.isa(), {}, block);
     for (const auto& [left, right] : terms) {
       AddByDots(workers.isa(), {left, right.Block({0, right.rows()}, columns)},
                 block);
     }
-    Ends finish = ends.Block(rows, columns);
-    finish.accumulate = true;
-    Multiply(workers.isa(), {}, block, finish);
+    Finish(workers.isa(), block, ends.Block(rows, columns));
   });
 }
 
@@ -384,7 +325,7 @@ void Product(Workers& workers, absl::Span<const Factors> terms, const Grid& out,
   }
   // Few rows do not make a product thin. They are tokens, whose results must
   // not depend on how many there are.
-  BlockedProduct(workers, kind == ProductKind::kBf16 && out.columns > kThin)
+  BlockedProduct(workers, out.columns > kThin ? kind : ProductKind::kFp32)
       .Run(terms, out, ends);
 }
 

@@ -22,6 +22,8 @@ enum class ProductKind : uint8_t {
   kFp32,
   // Rounds to bf16, unless the product is too thin to gain by it.
   kBf16,
+  // The same on AMX.
+  kAmx,
   // Takes dot products in fp32, if both operands run along k.
   kFewRows,
 };

@@ -191,6 +191,19 @@ TEST(ProductTest, AGradientTakenInPiecesHasTheBitsOfTheWhole) {
   }
 }
 
+TEST(ProductTest, ManyThreadsDivideAThinGradientWithoutChangingABit) {
+  Samples samples;
+  const auto many = Must(MakeCpuKernels({.threads = 64}));
+  for (const auto& [m, n] : {std::pair{16, 200}, {200, 16}, {5, 37}, {37, 5}}) {
+    const Problem problem{
+        .terms = {{samples.Values({300, m}).t(), {samples.Values({300, n})}}},
+        .start = samples.Values({m, n}),
+        .options = {.accumulate = true, .bias = samples.Values({n})}};
+    EXPECT_TRUE(SameBits(problem.Solve(*many),
+                         problem.Solve(*CpuVariants().front().kernels)));
+  }
+}
+
 TEST(ProductTest, FewRowsMatchTheTwinInAnOrderOfTheirOwn) {
   for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf, kFourBit}) {
     for (const int64_t k : {3, 16, 57, 128, 1100, 1216}) {
@@ -207,8 +220,11 @@ TEST(ProductTest, FewRowsMatchTheTwinInAnOrderOfTheirOwn) {
 // Natively too, where the machine can.
 std::vector<std::vector<Variant>> Bf16Variants() {
   std::vector<std::vector<Variant>> groups;
-  for (const CpuIsa isa : {CpuIsa::kAvx2, CpuIsa::kAvx512}) {
-    CpuOptions options{.isa = isa, .bf16 = true, .emulate_bf16 = true};
+  for (const auto& [isa, amx] : {std::pair{CpuIsa::kAvx2, false},
+                                 {CpuIsa::kAvx2, true},
+                                 {CpuIsa::kAvx512, false}}) {
+    CpuOptions options{
+        .isa = isa, .bf16 = true, .emulate_bf16 = true, .amx = amx};
     const CpuOptions resolved = Must(ResolveCpuOptions(options));
     if (resolved.isa != isa || !resolved.bf16) continue;
     std::vector<Variant>& group = groups.emplace_back();
@@ -231,7 +247,7 @@ TEST(Bf16Test, ProductsRoundTheirInputsAndSumInFp32) {
       SCOPED_TRACE(seed);
       const Problem problem = RandomProblem(seed);
       // Thin products may stay in fp32.
-      if (std::ranges::min(problem.start.sizes()) <= 32) continue;
+      if (std::ranges::min(problem.start.sizes()) <= kThin) continue;
       Problem rounded = problem;
       for (Term& term : rounded.terms) {
         term = {Rounded(term.left), {Rounded(Twin().Widen(term.right))}};

@@ -306,10 +306,12 @@ class VectorRowKernels final : public RowKernels {
   // For sums over rows: threads divide the columns.
   template <typename Body>
   void ForElementsInRowOrder(const Grid& shape, const Body& body) {
-    constexpr int64_t kWidth = 64;
-    workers_.Run(CeilDiv(shape.columns, kWidth), [&](int64_t task, int) {
+    constexpr int64_t kLine = 16;
+    const int64_t width =
+        RoundUp(shape.columns / workers_.threads() + 1, kLine);
+    workers_.Run(CeilDiv(shape.columns, width), [&](int64_t task, int) {
       const Body own = body;
-      const Range columns = Chunk(task * kWidth, kWidth, shape.columns);
+      const Range columns = Chunk(task * width, width, shape.columns);
       for (int64_t row = 0; row < shape.rows; ++row) {
         ForLanes(columns.count, [&](Lanes l) TEMPER_INLINE {
           own(row, {columns.begin + l.at, l.count});

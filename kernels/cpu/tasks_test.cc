@@ -51,13 +51,12 @@ TEST_F(TasksTest, ProjectionsAndTheirGradientsHaveATaskForEachThread) {
   }
 }
 
-TEST_F(TasksTest, LowRankProductsHaveTasksOfAFewMicroseconds) {
-  constexpr int64_t kMostMultiplyAdds = 100'000;
+TEST_F(TasksTest, LowRankProductsHaveATaskForEachThread) {
   for (const int64_t width : {kKeys, kHidden, kInner}) {
     for (const int64_t tasks : {ProductTasks(kTokens, width, kRank, false),
                                 ProductTasks(width, kTokens, kRank, true),
                                 ProductTasks(kRank, kTokens, width, true)}) {
-      EXPECT_LE(kTokens * width * kRank / tasks, kMostMultiplyAdds) << width;
+      EXPECT_GE(tasks, kThreads) << width;
     }
   }
 }
