@@ -10,6 +10,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "kernels/cpu/amx.h"
 #include "kernels/cpu/workers.h"
 
 #define HWY_TARGET_INCLUDE "kernels/fma_limit.cc"
@@ -48,6 +49,20 @@ HWY_AFTER_NAMESPACE();
 namespace temper::kernels::cpu {
 namespace {
 
+// AMX is reached only through oneDNN, so this repeats a block in the L1 cache.
+double SpinAmx() {
+  constexpr int kRounds = 1000;
+  constexpr int64_t kDepth = 8 * kAmxDepth;
+  alignas(64) std::array<float, kDepth * kAmxColumns> words{};
+  alignas(64) std::array<float, kAmxRows * kAmxColumns> sums{};
+  for (int round = 0; round < kRounds; ++round) {
+    AddOnAmx({words.data(), kAmxRows, kDepth},
+             {words.data(), kDepth, kAmxColumns},
+             {sums.data(), kAmxRows, kAmxColumns});
+  }
+  return 4.0 * kAmxRows * kAmxColumns * kDepth * kRounds;
+}
+
 // Returns the best of several trials, since other work can only slow one down.
 double Gigaflops(Workers& workers, double (*spin)()) {
   constexpr int kTrials = 10;
@@ -69,9 +84,10 @@ void PrintLimits(const CpuOptions& options) {
   absl::PrintF(R"({"isa": "%s", "threads": %d, "fp32_gflops": %.1f)",
                CpuIsaName(options.isa), options.threads,
                Gigaflops(workers, TEMPER_FOR_ISA(options.isa, Spin<false>)));
-  if (options.bf16) {
-    absl::PrintF(R"(, "bf16_gflops": %.1f)",
-                 Gigaflops(workers, N_AVX3_ZEN4::Spin<true>));
+  if (options.bf16 && !options.emulate_bf16) {
+    absl::PrintF(
+        R"(, "bf16_gflops": %.1f)",
+        Gigaflops(workers, options.amx ? SpinAmx : N_AVX3_ZEN4::Spin<true>));
   }
   absl::PrintF("}\n");
 }

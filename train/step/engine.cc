@@ -229,7 +229,8 @@ Engine::Engine(const models::Model& model, sharding::Shards& shards,
                                   : PassKind::kTrain)),
       evaluation_(PlanItinerary(model, shards.units(), PassKind::kEvaluate)),
       in_pieces_(!kernels.device().is_gpu() && shards.whole() &&
-                 context.size() == 1 && SuitsPieces(model)) {}
+                 context.size() == 1 && SuitsPieces(model) &&
+                 !(kernels.uses_bf16() && CutsChangeBf16Sums(model))) {}
 
 absl::Status Engine::Train(const Batch& batch, RandomKey dropout,
                            AtHead at_head) {

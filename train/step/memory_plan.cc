@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "models/head.h"
 #include "train/step/itinerary.h"
+#include "train/step/pieces.h"
 
 namespace temper::train {
 namespace {
@@ -41,7 +42,8 @@ class Timeline {
                                  : PassKind::kTrain)) {
     const bool pieces = !question.on_gpu && whole &&
                         question.context_ranks == 1 &&
-                        question.audio_positions == 0 && SuitsPieces(model_);
+                        question.audio_positions == 0 && SuitsPieces(model_) &&
+                        !(question.bf16 && CutsChangeBf16Sums(model_));
     const data::BatchSize size =
         pieces ? question.largest_piece : question.largest;
     tokens_ = sharding::PaddedRows(size.tokens, question.context_ranks);

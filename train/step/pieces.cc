@@ -1,5 +1,9 @@
 #include "train/step/pieces.h"
 
+#include <algorithm>
+
+#include "kernels/cpu/options.h"
+
 namespace temper::train {
 
 std::vector<data::MicroBatch> CutIntoPieces(const data::MicroBatch& batch,
@@ -28,6 +32,18 @@ std::vector<data::MicroBatch> CutIntoPieces(const data::MicroBatch& batch,
     piece.documents.push_back(document);
   }
   return pieces;
+}
+
+bool CutsChangeBf16Sums(const models::Model& model) {
+  const auto grouped = [](const models::Parameter* parameter) {
+    const std::vector<int64_t>& shape = parameter->spec.shape;
+    return parameter->trainable && shape.size() > 1 &&
+           std::min(shape[0], shape[1]) > kernels::kThin;
+  };
+  return std::ranges::any_of(model.head->parameters(), grouped) ||
+         std::ranges::any_of(model.stages, [&](const auto& stage) {
+           return std::ranges::any_of(stage->parameters(), grouped);
+         });
 }
 
 }  // namespace temper::train

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/micro_batch.h"
+#include "models/stage.h"
 
 namespace temper::train {
 
@@ -17,6 +18,10 @@ inline constexpr int64_t kPieceTokens = 768;
 // If `pairs`, a row is two documents. An empty batch gives one empty run.
 std::vector<data::MicroBatch> CutIntoPieces(const data::MicroBatch& batch,
                                             bool pairs);
+
+// Returns whether a cut would change bits in bf16, where the gradient of a
+// matrix that is not thin takes its tokens in groups.
+bool CutsChangeBf16Sums(const models::Model& model);
 
 }  // namespace temper::train
 
