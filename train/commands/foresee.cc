@@ -46,8 +46,7 @@ absl::StatusOr<FeedInfo> SizeBatches(const Rank& rank, const BaseModel& base,
   }
   const int64_t rows = config.schedule.micro_batch_size;
   const int64_t tokens = rows * config.data.cutoff_len;
-  const int64_t piece =
-      std::min(tokens, std::max<int64_t>(kPieceTokens, config.data.cutoff_len));
+  const int64_t piece = std::min(tokens, kPieceTokens + config.data.cutoff_len);
   FeedInfo info{.largest = {tokens, tokens}, .largest_piece = {piece, piece}};
   if (models::whisper::IsWhisper(base.config)) {
     ABSL_ASSIGN_OR_RETURN(const auto whisper,

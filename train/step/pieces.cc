@@ -9,15 +9,10 @@ namespace temper::train {
 std::vector<data::MicroBatch> CutIntoPieces(const data::MicroBatch& batch,
                                             bool pairs) {
   std::vector<data::MicroBatch> pieces(1);
-  const size_t sides = pairs ? 2 : 1;
-  for (size_t i = 0; i < batch.documents.size(); ++i) {
-    data::Document document = batch.documents[i];
-    if (i > 0 && i % sides == 0) {
-      const int64_t row =
-          batch.documents.at(i + sides - 1).end - document.begin;
-      if (std::ssize(pieces.back().tokens) + row > kPieceTokens) {
-        pieces.emplace_back();
-      }
+  for (data::Document document : batch.documents) {
+    if (std::ssize(pieces.back().tokens) >= kPieceTokens &&
+        (!pairs || pieces.back().documents.size() % 2 == 0)) {
+      pieces.emplace_back();
     }
     data::MicroBatch& piece = pieces.back();
     const int64_t begin = std::ssize(piece.tokens);

@@ -11,11 +11,12 @@
 
 namespace temper::train {
 
-// Each piece packs all weights anew, but larger ones measured no faster.
-inline constexpr int64_t kPieceTokens = 768;
+// Enough rows for a product to run at full speed.
+inline constexpr int64_t kPieceTokens = 384;
 
-// Returns runs of rows with at most kPieceTokens each, or of one longer row.
-// If `pairs`, a row is two documents. An empty batch gives one empty run.
+// Returns runs of rows that each end once they have kPieceTokens. The two
+// sides of a pair stay together, so every run but the last has an even number
+// of documents if `pairs`. An empty batch gives one empty run.
 std::vector<data::MicroBatch> CutIntoPieces(const data::MicroBatch& batch,
                                             bool pairs);
 

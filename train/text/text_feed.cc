@@ -34,8 +34,7 @@ data::BatchSize LargestPiece(const data::Schedule& schedule) {
   for (int64_t row = 0; row < dataset.rows(); ++row) {
     longest = std::max(longest, dataset.Tokens(row));
   }
-  const int64_t tokens =
-      std::min(whole.tokens, std::max(kPieceTokens, longest));
+  const int64_t tokens = std::min(whole.tokens, kPieceTokens + longest);
   return {tokens, std::min(whole.targets, tokens)};
 }
 
