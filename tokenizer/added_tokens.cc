@@ -9,6 +9,9 @@
 namespace temper::tokenizer {
 namespace {
 
+// Finding added tokens may compare this much at each byte of a text.
+constexpr size_t kMaxTokenBytes = 1024;
+
 // `spec` is the token's text, or an object with that and its settings.
 absl::StatusOr<AddedToken> ParseToken(const io::Json& spec, bool special) {
   if (spec.is_string()) {
@@ -95,30 +98,38 @@ absl::Status AddedTokens::ReadConfigEntry(const std::string& key,
 
 absl::Status AddedTokens::AddListed(const io::Json& spec, const Bpe& bpe) {
   ABSL_ASSIGN_OR_RETURN(AddedToken token, ParseToken(spec, /*special=*/false));
-  Add(std::move(token), bpe);
-  return absl::OkStatus();
+  return Add(std::move(token), bpe);
 }
 
 // A token that is already there keeps its settings.
 absl::StatusOr<std::string> AddedTokens::AddSpecial(const io::Json& spec,
                                                     const Bpe& bpe) {
   ABSL_ASSIGN_OR_RETURN(AddedToken token, ParseToken(spec, /*special=*/true));
-  if (!ids_.contains(token.content)) Add(token, bpe);
+  if (!ids_.contains(token.content)) {
+    ABSL_RETURN_IF_ERROR(Add(token, bpe));
+  }
   return token.content;
 }
 
-void AddedTokens::Add(AddedToken token, const Bpe& bpe) {
-  if (token.content.empty()) return;
-  const int32_t next_free =
-      std::max(static_cast<int32_t>(bpe.tokens().size()),
-               by_id_.empty() ? 0 : by_id_.rbegin()->first + 1);
+int32_t AddedTokens::VocabSize(const Bpe& bpe) const {
+  return std::max(static_cast<int32_t>(bpe.tokens().size()),
+                  by_id_.empty() ? 0 : by_id_.rbegin()->first + 1);
+}
+
+absl::Status AddedTokens::Add(AddedToken token, const Bpe& bpe) {
+  if (token.content.empty()) return absl::OkStatus();
+  if (token.content.size() > kMaxTokenBytes) {
+    return Refuse("a token has %d bytes, and the limit is %d",
+                  token.content.size(), kMaxTokenBytes);
+  }
   const int32_t id =
       ids_.try_emplace(token.content,
-                       bpe.TokenToId(token.content).value_or(next_free))
+                       bpe.TokenToId(token.content).value_or(VocabSize(bpe)))
           .first->second;
   token.id = id;
   token.special |= by_id_[id].special;
   by_id_[id] = std::move(token);
+  return absl::OkStatus();
 }
 
 std::optional<int32_t> AddedTokens::TokenToId(std::string_view content) const {

@@ -45,6 +45,9 @@ class AddedTokens {
   const std::map<int32_t, AddedToken>& by_id() const { return by_id_; }
   const std::map<std::string, std::string>& named() const { return named_; }
 
+  // One more than the largest id, here or in `bpe`.
+  int32_t VocabSize(const Bpe& bpe) const;
+
   std::optional<int32_t> TokenToId(std::string_view content) const;
 
  private:
@@ -52,7 +55,7 @@ class AddedTokens {
   absl::StatusOr<std::string> AddSpecial(const io::Json& spec, const Bpe& bpe);
   absl::Status ReadConfigEntry(const std::string& key, const io::Json& value,
                                const Bpe& bpe);
-  void Add(AddedToken token, const Bpe& bpe);
+  absl::Status Add(AddedToken token, const Bpe& bpe);
 
   std::map<int32_t, AddedToken> by_id_;
   absl::flat_hash_map<std::string, int32_t> ids_;

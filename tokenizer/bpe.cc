@@ -138,10 +138,15 @@ bool Bpe::AddFallbackBytes(std::string_view symbol, int32_t begin,
   const auto missing = [&](uint8_t byte) {
     return fallback_ids_[byte] == kNone;
   };
-  if (!byte_fallback_ || std::ranges::any_of(symbol, missing)) return false;
-  for (const uint8_t byte : symbol) {
+  if (!byte_fallback_) return false;
+  // What a byte-level vocabulary lacks is the character that spells the byte.
+  std::string spelling;
+  if (byte_level_) AppendByteLevelSpelling(symbol, spelling);
+  const std::string_view bytes = byte_level_ ? spelling : symbol;
+  if (std::ranges::any_of(bytes, missing)) return false;
+  for (const uint8_t byte : bytes) {
     word.tokens_.push_back({fallback_ids_[byte], begin, begin + 1});
-    ++begin;
+    if (!byte_level_) ++begin;
   }
   return true;
 }

@@ -1,9 +1,30 @@
 #include "tokenizer/components.h"
 
+#include <algorithm>
+
 #include "nlohmann/json.hpp"
 
 namespace temper::tokenizer {
 namespace {
+
+constexpr int kMaxSteps = 256;
+// Llama 2's normaliser comes to 12.
+constexpr double kMaxGrowth = 64;
+
+// Returns how many times longer a sound component can make a text.
+double Growth(std::string_view type, const io::Json& spec) {
+  const auto bytes = [](const io::Json& object, std::string_view key) {
+    return static_cast<double>(
+        io::Get<std::string>(object, key).value().size());
+  };
+  if (type == "Replace") {
+    return std::max(1.0,
+                    bytes(spec, "content") / bytes(spec["pattern"], "String"));
+  }
+  if (type == "Prepend") return 1 + bytes(spec, "prepend");
+  if (type == "Metaspace") return 2 * bytes(spec, "replacement");
+  return type == "NFC" ? 3 : 1;
+}
 
 absl::Status Visit(const io::Json& spec, std::string_view members_key,
                    ComponentVisitor visit) {
@@ -24,7 +45,17 @@ absl::Status ForEachComponent(const io::Json& root, std::string_view key,
                               ComponentVisitor visit) {
   const io::Json* spec = io::Find(root, key);
   if (spec == nullptr) return absl::OkStatus();
-  return At(key, Visit(*spec, members_key, visit));
+  int steps = 0;
+  double growth = 1;
+  const auto visit_within_limits = [&](std::string_view type,
+                                       const io::Json& step) -> absl::Status {
+    if (++steps > kMaxSteps) return Refuse("has over %d steps", kMaxSteps);
+    ABSL_RETURN_IF_ERROR(visit(type, step));
+    growth *= Growth(type, step);
+    if (growth <= kMaxGrowth) return absl::OkStatus();
+    return Refuse("could make a text over %g times as long", kMaxGrowth);
+  };
+  return At(key, Visit(*spec, members_key, visit_within_limits));
 }
 
 absl::Status UnsupportedType(std::string_view type,

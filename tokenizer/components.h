@@ -18,6 +18,7 @@ using ComponentVisitor = absl::FunctionRef<absl::Status(std::string_view type,
 
 // Visits the component at `key` of `root`, if any. A "Sequence" stands for the
 // members that it lists under `members_key`. Errors are prefixed with `key`.
+// Refuses a chain that is too long, or that could make a text far longer.
 absl::Status ForEachComponent(const io::Json& root, std::string_view key,
                               std::string_view members_key,
                               ComponentVisitor visit);

@@ -9,6 +9,8 @@
 namespace temper::tokenizer {
 namespace {
 
+constexpr size_t kMaxIds = 256;
+
 absl::StatusOr<std::vector<int>> IdsOfItem(const io::Json& item,
                                            const io::Json& spec) {
   ABSL_ASSIGN_OR_RETURN(const io::Json* token,
@@ -32,6 +34,10 @@ absl::Status AddTemplate(const io::Json& spec, PostProcessor& processor) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<int> ids, IdsOfItem(item, spec));
     std::vector<int32_t>& side = texts == 0 ? leading : processor.closing;
     side.insert(side.end(), ids.begin(), ids.end());
+    if (leading.size() + processor.leading.size() + processor.closing.size() >
+        kMaxIds) {
+      return Refuse("adds over %d ids to a text", kMaxIds);
+    }
   }
   if (texts != 1)
     return Refuse("single holds the text %d times, not once", texts);
@@ -52,6 +58,17 @@ absl::StatusOr<PostProcessor> ParsePostProcessor(const io::Json& root) {
   ABSL_RETURN_IF_ERROR(
       ForEachComponent(root, "post_processor", "processors", add));
   return processor;
+}
+
+absl::Status CheckIds(const PostProcessor& processor, int32_t vocab_size) {
+  for (const auto* side : {&processor.leading, &processor.closing}) {
+    for (const int32_t id : *side) {
+      if (id >= 0 && id < vocab_size) continue;
+      return Refuse("post_processor: adds the id %d, but ids run from 0 to %d",
+                    id, vocab_size - 1);
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace temper::tokenizer

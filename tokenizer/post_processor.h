@@ -19,6 +19,9 @@ struct PostProcessor {
 // Takes the whole of tokenizer.json.
 absl::StatusOr<PostProcessor> ParsePostProcessor(const io::Json& root);
 
+// Refuses an id that is not below `vocab_size`: the model would have no row.
+absl::Status CheckIds(const PostProcessor& processor, int32_t vocab_size);
+
 }  // namespace temper::tokenizer
 
 #endif  // TEMPER_TOKENIZER_POST_PROCESSOR_H_

@@ -1,15 +1,21 @@
 #include "tokenizer/regex.h"
 
+#include <algorithm>
 #include <array>
+#include <limits>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "tokenizer/unicode.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include "pcre2.h"
 
 namespace temper::tokenizer {
 namespace {
+
+// Of backtracking at one place, which few matches exceed.
+constexpr uint32_t kFreeSteps = 256;
 
 std::string ErrorText(int error) {
   std::array<PCRE2_UCHAR, 256> buffer{};
@@ -65,6 +71,54 @@ absl::StatusOr<std::string> Translate(std::string_view pattern) {
   return translated;
 }
 
+// One thread's state of PCRE2. Its functions return PCRE2's codes.
+class Matcher {
+ public:
+  // Tries each place from `first` to `last`, for at most `steps` each.
+  int Match(const pcre2_code& code, std::string_view text, size_t first,
+            size_t last, uint32_t steps) {
+    pcre2_set_offset_limit(limits_.get(), last);
+    pcre2_set_match_limit(limits_.get(), steps);
+    return pcre2_match(&code, reinterpret_cast<PCRE2_SPTR>(text.data()),
+                       text.size(), first, PCRE2_NO_UTF_CHECK, data_.get(),
+                       limits_.get());
+  }
+
+  // PCRE2 tells only whether a limit was reached, so this tries each place with
+  // rising limits, and pays for those that were.
+  int MatchOnBudget(const pcre2_code& code, std::string_view text, size_t at,
+                    MatchBudget& budget) {
+    constexpr int64_t kMostSteps = std::numeric_limits<uint32_t>::max();
+    for (int64_t steps = kFreeSteps;;) {
+      const int result = Match(code, text, at, at, steps);
+      if (result == PCRE2_ERROR_MATCHLIMIT && budget.steps > steps) {
+        budget.steps -= steps;
+        steps = std::min({2 * steps, budget.steps, kMostSteps});
+      } else if (result == PCRE2_ERROR_NOMATCH && at < text.size()) {
+        at += FirstCharacter(text.substr(at)).size();
+        steps = kFreeSteps;
+      } else {
+        return result;
+      }
+    }
+  }
+
+  // Of the last match.
+  ByteRange bounds() const {
+    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data_.get());
+    return {bounds[0], bounds[1]};
+  }
+
+ private:
+  template <typename T>
+  using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+  Owned<pcre2_match_data> data_{pcre2_match_data_create(1, nullptr),
+                                pcre2_match_data_free};
+  Owned<pcre2_match_context> limits_{pcre2_match_context_create(nullptr),
+                                     pcre2_match_context_free};
+};
+
 }  // namespace
 
 absl::StatusOr<Regex> Regex::Compile(std::string_view pattern) {
@@ -72,9 +126,10 @@ absl::StatusOr<Regex> Regex::Compile(std::string_view pattern) {
   int error = 0;
   PCRE2_SIZE error_offset = 0;
   Code code(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()),
-                    translated.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
-                    &error, &error_offset, nullptr),
+      pcre2_compile(
+          reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
+          PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_USE_OFFSET_LIMIT,
+          &error, &error_offset, nullptr),
       pcre2_code_free);
   if (code == nullptr) {
     return Refuse("bad regular expression '%s': %s", pattern, ErrorText(error));
@@ -93,21 +148,17 @@ std::string Regex::Escape(std::string_view text) {
   return pattern;
 }
 
-absl::StatusOr<std::optional<ByteRange>> Regex::Find(std::string_view text,
-                                                     size_t from) const {
-  thread_local const std::unique_ptr<pcre2_match_data,
-                                     void (*)(pcre2_match_data*)>
-      match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const int result =
-      pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
-                  text.size(), from, PCRE2_NO_UTF_CHECK, match.get(), nullptr);
-  if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
-  if (result < 0) {
-    return Refuse("the tokenizer cannot split this text (%s). Shorten it.",
-                  ErrorText(result));
+absl::StatusOr<std::optional<ByteRange>> Regex::Find(
+    std::string_view text, size_t from, MatchBudget& budget) const {
+  thread_local Matcher matcher;
+  int result = matcher.Match(*code_, text, from, text.size(), kFreeSteps);
+  if (result == PCRE2_ERROR_MATCHLIMIT) {
+    result = matcher.MatchOnBudget(*code_, text, from, budget);
   }
-  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-  return ByteRange{bounds[0], bounds[1]};
+  if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
+  if (result >= 0) return matcher.bounds();
+  return Refuse("the tokenizer cannot split this text (%s). Shorten it.",
+                ErrorText(result));
 }
 
 }  // namespace temper::tokenizer

@@ -4,6 +4,7 @@
 #define TEMPER_TOKENIZER_REGEX_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +18,14 @@ struct pcre2_real_code_8;
 
 namespace temper::tokenizer {
 
+// How much backtracking is left for one text, beyond a little at each place.
+struct MatchBudget {
+  explicit MatchBudget(size_t text_bytes)
+      : steps(20'000'000 + 64 * static_cast<int64_t>(text_bytes)) {}
+
+  int64_t steps;
+};
+
 // Thread-safe.
 class Regex {
  public:
@@ -27,9 +36,10 @@ class Regex {
   static std::string Escape(std::string_view text);
 
   // Returns the first match at or after `from`, which must be the start of a
-  // character of valid UTF-8. Fails if matching would take too long.
+  // character of valid UTF-8. Fails once `budget` is used up.
   absl::StatusOr<std::optional<ByteRange>> Find(std::string_view text,
-                                                size_t from) const;
+                                                size_t from,
+                                                MatchBudget& budget) const;
 
  private:
   using Code = std::shared_ptr<pcre2_real_code_8>;

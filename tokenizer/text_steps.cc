@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "tokenizer/components.h"
-#include "tokenizer/regex.h"
 #include "tokenizer/unicode.h"
 
 namespace temper::tokenizer {
@@ -21,7 +20,7 @@ using Steps = std::vector<TextSteps::Step>;
 constexpr std::string_view kByteLevelPattern =
     R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-absl::Status Nfc(const Piece& piece, PieceSink sink) {
+absl::Status Nfc(const Piece& piece, MatchBudget&, PieceSink sink) {
   // Nothing below U+0300, whose first byte this is, changes or combines.
   const auto may_change = [](uint8_t byte) { return byte >= 0xCC; };
   PieceBuilder normal;
@@ -49,7 +48,8 @@ absl::Status Nfc(const Piece& piece, PieceSink sink) {
 struct Replace {
   Replacement replacement;
 
-  absl::Status operator()(const Piece& piece, PieceSink sink) const {
+  absl::Status operator()(const Piece& piece, MatchBudget&,
+                          PieceSink sink) const {
     PieceBuilder replaced;
     size_t copied = 0;
     for (size_t at = piece.text().find(replacement.from);
@@ -69,7 +69,8 @@ struct Prepend {
   bool unless_present = false;
   bool only_at_start_of_input = false;
 
-  absl::Status operator()(const Piece& piece, PieceSink sink) const {
+  absl::Status operator()(const Piece& piece, MatchBudget&,
+                          PieceSink sink) const {
     const size_t begin = piece.Origin(0, 1).begin;
     if ((unless_present && piece.text().starts_with(prefix)) ||
         (only_at_start_of_input && begin > 0)) {
@@ -88,11 +89,12 @@ struct Split {
   bool keep_matches = true;
   bool keep_gaps = true;
 
-  absl::Status operator()(const Piece& piece, PieceSink sink) const {
+  absl::Status operator()(const Piece& piece, MatchBudget& budget,
+                          PieceSink sink) const {
     size_t gap = 0;
     for (size_t from = 0; from < piece.size();) {
       ABSL_ASSIGN_OR_RETURN(const std::optional<ByteRange> match,
-                            regex.Find(piece.text(), from));
+                            regex.Find(piece.text(), from, budget));
       if (!match || match->begin == piece.size()) break;
       if (keep_gaps && gap < match->begin) {
         ABSL_RETURN_IF_ERROR(sink(piece.Slice(gap, match->begin)));
@@ -215,11 +217,12 @@ absl::StatusOr<TextSteps> TextSteps::PreTokenizer(const io::Json& root) {
 }
 
 absl::Status TextSteps::RunFrom(size_t step, const Piece& piece,
-                                PieceSink sink) const {
+                                MatchBudget& budget, PieceSink sink) const {
   if (piece.size() == 0) return absl::OkStatus();
   if (step == steps_.size()) return sink(piece);
-  return steps_[step](
-      piece, [&](const Piece& part) { return RunFrom(step + 1, part, sink); });
+  return steps_[step](piece, budget, [&](const Piece& part) {
+    return RunFrom(step + 1, part, budget, sink);
+  });
 }
 
 }  // namespace temper::tokenizer

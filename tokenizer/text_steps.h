@@ -10,21 +10,24 @@
 #include "base/status.h"
 #include "io/json.h"
 #include "tokenizer/piece.h"
+#include "tokenizer/regex.h"
 
 namespace temper::tokenizer {
 
 // A chain of steps. Thread-safe.
 class TextSteps {
  public:
-  using Step = std::function<absl::Status(const Piece&, PieceSink)>;
+  using Step =
+      std::function<absl::Status(const Piece&, MatchBudget&, PieceSink)>;
 
   // Both take the whole of tokenizer.json.
   static absl::StatusOr<TextSteps> Normalizer(const io::Json& root);
   static absl::StatusOr<TextSteps> PreTokenizer(const io::Json& root);
 
   // Hands `sink` what becomes of `piece`, leaving out empty pieces.
-  absl::Status Run(const Piece& piece, PieceSink sink) const {
-    return RunFrom(0, piece, sink);
+  absl::Status Run(const Piece& piece, MatchBudget& budget,
+                   PieceSink sink) const {
+    return RunFrom(0, piece, budget, sink);
   }
 
   // Whether the vocabulary spells these pieces in the byte-level alphabet. They
@@ -32,7 +35,8 @@ class TextSteps {
   bool byte_level() const { return byte_level_; }
 
  private:
-  absl::Status RunFrom(size_t step, const Piece& piece, PieceSink sink) const;
+  absl::Status RunFrom(size_t step, const Piece& piece, MatchBudget& budget,
+                       PieceSink sink) const;
 
   std::vector<Step> steps_;
   bool byte_level_ = false;

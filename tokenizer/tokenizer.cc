@@ -13,6 +13,7 @@
 #include "tokenizer/decoder.h"
 #include "tokenizer/piece.h"
 #include "tokenizer/post_processor.h"
+#include "tokenizer/regex.h"
 #include "tokenizer/text_steps.h"
 #include "tokenizer/tokenizer_json.h"
 #include "tokenizer/unicode.h"
@@ -20,8 +21,15 @@
 namespace temper::tokenizer {
 namespace {
 
-// With room for a normaliser to grow it within the reach of Bpe.
+// Also of each word, once a normaliser has grown it.
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
+constexpr int64_t kMaxJsonBytes = int64_t{256} << 20;
+
+absl::Status CheckSize(std::string_view text) {
+  if (text.size() <= kMaxTextBytes) return absl::OkStatus();
+  return Refuse("a text of %d bytes is over the limit of %d. Split it.",
+                text.size(), kMaxTextBytes);
+}
 
 bool Overlaps(absl::Span<const ByteRange> ranges, ByteRange range) {
   const auto* candidate =
@@ -50,6 +58,8 @@ class EncodingBuilder {
         ++encoding_.specials_as_text;
         continue;
       }
+      // The token before has stripped it as white space.
+      if (match->token->lstrip && match->range.end <= gap) continue;
       const ByteRange range = WithStrippedSpace(*match, piece.text());
       if (gap < range.begin) {
         ABSL_RETURN_IF_ERROR(sink(piece.Slice(gap, range.begin)));
@@ -60,12 +70,14 @@ class EncodingBuilder {
     return sink(piece.Slice(gap, piece.size()));
   }
 
-  void AddWord(const Piece& piece, const Bpe& bpe) {
+  absl::Status AddWord(const Piece& piece, const Bpe& bpe) {
+    ABSL_RETURN_IF_ERROR(CheckSize(piece.text()));
     bpe.Encode(piece.text(), word_);
     for (const Bpe::Token& token : word_.tokens()) {
       Add(token.id, piece, token.begin, token.end);
     }
     encoding_.dropped_bytes += word_.dropped_bytes();
+    return absl::OkStatus();
   }
 
   void Surround(const PostProcessor& processor) {
@@ -129,14 +141,17 @@ struct Tokenizer::Pipeline {
     return At(where, added.ReadConfig(config, bpe));
   }
 
-  absl::Status IndexAddedTokens() {
+  absl::Status Finish(std::string_view where) {
+    ABSL_RETURN_IF_ERROR(
+        At(where, CheckIds(post_processor, added.VocabSize(bpe))));
+    MatchBudget budget(0);
     for (const auto& [id, token] : added.by_id()) {
       if (!token.normalized) {
         input_finder.Insert(token.content, token);
         continue;
       }
-      ABSL_RETURN_IF_ERROR(
-          normalizer.Run(Piece(token.content), [&](const Piece& normal) {
+      ABSL_RETURN_IF_ERROR(normalizer.Run(
+          Piece(token.content), budget, [&](const Piece& normal) {
             normalized_finder.Insert(normal.text(), token);
             return absl::OkStatus();
           }));
@@ -189,7 +204,8 @@ absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) {
         path.string()));
   }
   auto pipeline = std::make_shared<Pipeline>();
-  ABSL_ASSIGN_OR_RETURN(const std::string text, io::ReadText(path));
+  ABSL_ASSIGN_OR_RETURN(const std::string text,
+                        io::ReadText(path, kMaxJsonBytes));
   ABSL_RETURN_IF_ERROR(pipeline->ReadTokenizerJson(text, path.string()));
   for (const char* name :
        {"tokenizer_config.json", "special_tokens_map.json"}) {
@@ -201,47 +217,44 @@ absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) {
     // This key marks a config that supersedes the older map.
     if (io::Find(config, "added_tokens_decoder") != nullptr) break;
   }
-  ABSL_RETURN_IF_ERROR(pipeline->IndexAddedTokens());
+  ABSL_RETURN_IF_ERROR(pipeline->Finish(path.string()));
   return Tokenizer(std::move(pipeline));
 }
 
 absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view tokenizer_json,
                                               std::string_view config_json) {
+  constexpr std::string_view kFile = "tokenizer.json";
   constexpr std::string_view kConfig = "tokenizer_config.json";
   auto pipeline = std::make_shared<Pipeline>();
-  ABSL_RETURN_IF_ERROR(
-      pipeline->ReadTokenizerJson(tokenizer_json, "tokenizer.json"));
+  ABSL_RETURN_IF_ERROR(pipeline->ReadTokenizerJson(tokenizer_json, kFile));
   ABSL_ASSIGN_OR_RETURN(const io::Json config,
                         io::ParseJson(config_json, kConfig));
   ABSL_RETURN_IF_ERROR(pipeline->ReadConfig(config, kConfig));
-  ABSL_RETURN_IF_ERROR(pipeline->IndexAddedTokens());
+  ABSL_RETURN_IF_ERROR(pipeline->Finish(kFile));
   return Tokenizer(std::move(pipeline));
 }
 
 absl::StatusOr<Encoding> Tokenizer::Encode(std::string_view text,
                                            const EncodeOptions& options) const {
-  if (text.size() > kMaxTextBytes) {
-    return Refuse("a text of %d bytes is over the limit of %d. Split it.",
-                  text.size(), kMaxTextBytes);
-  }
+  ABSL_RETURN_IF_ERROR(CheckSize(text));
   if (const size_t valid = ValidUtf8Prefix(text); valid < text.size()) {
     return Refuse("the text is not UTF-8 at byte %d. Save it as UTF-8.", valid);
   }
   const Pipeline& pipeline = *pipeline_;
   EncodingBuilder builder(text, options);
+  MatchBudget budget(text.size());
   // Text passes through these from the last to the first.
   const auto merge = [&](const Piece& word) {
-    builder.AddWord(word, pipeline.bpe);
-    return absl::OkStatus();
+    return builder.AddWord(word, pipeline.bpe);
   };
   const auto split = [&](const Piece& piece) {
-    return pipeline.pre_tokenizer.Run(piece, merge);
+    return pipeline.pre_tokenizer.Run(piece, budget, merge);
   };
   const auto find_normalized = [&](const Piece& piece) {
     return builder.SplitAtAddedTokens(piece, pipeline.normalized_finder, split);
   };
   const auto normalize = [&](const Piece& piece) {
-    return pipeline.normalizer.Run(piece, find_normalized);
+    return pipeline.normalizer.Run(piece, budget, find_normalized);
   };
   ABSL_RETURN_IF_ERROR(builder.SplitAtAddedTokens(
       Piece(text), pipeline.input_finder, normalize));
@@ -281,9 +294,7 @@ bool Tokenizer::IsSpecial(int32_t id) const {
 }
 
 int32_t Tokenizer::vocab_size() const {
-  const std::map<int32_t, AddedToken>& added = pipeline_->added.by_id();
-  return std::max(static_cast<int32_t>(pipeline_->bpe.tokens().size()),
-                  added.empty() ? 0 : added.rbegin()->first + 1);
+  return pipeline_->added.VocabSize(pipeline_->bpe);
 }
 
 std::optional<int32_t> Tokenizer::bos_id() const {

@@ -9,6 +9,11 @@ namespace {
 
 using io::Json;
 
+// A vocabulary of 262,144 tokens comes with 2 million.
+constexpr int64_t kMaxValues = 8'000'000;
+// Of an object other than the vocabulary. Each is compared with all before it.
+constexpr size_t kMaxKeys = 256;
+
 // Takes the parser's events. Each returns whether parsing should go on.
 class Reader final : public nlohmann::json_sax<Json> {
  public:
@@ -35,17 +40,19 @@ class Reader final : public nlohmann::json_sax<Json> {
   }
 
   bool string(std::string& value) override {
-    if (place_ == Place::kMerges) return AddSpacedMerge(value);
+    if (place_ == Place::kMerges) return Count() && AddSpacedMerge(value);
     if (place_ != Place::kPair) return Add(value);
     BpeTables::Merge& merge = tables_.merges.back();
     if (pair_size_++ == 0) merge.left_size = value.size();
     merge.token += value;
-    return true;
+    return Count();
   }
 
   bool key(std::string& key) override {
     key_ = key;
-    return true;
+    if (place_ != Place::kTree || open_.back()->size() < kMaxKeys) return true;
+    status_ = Refuse("an object has over %d keys, at '%s'", kMaxKeys, key_);
+    return false;
   }
 
   bool start_object(size_t) override {
@@ -82,6 +89,12 @@ class Reader final : public nlohmann::json_sax<Json> {
            open_.back() == io::Find(root_, "model");
   }
 
+  bool Count() {
+    if (++values_ <= kMaxValues) return true;
+    status_ = Refuse("has over %d values", kMaxValues);
+    return false;
+  }
+
   bool Malformed() {
     status_ = place_ == Place::kVocab
                   ? Refuse(
@@ -113,13 +126,13 @@ class Reader final : public nlohmann::json_sax<Json> {
   bool Add(Json value) {
     if (place_ != Place::kTree) return Malformed();
     NextSlot() = std::move(value);
-    return true;
+    return Count();
   }
 
   bool Open(Json container) {
     if (place_ != Place::kTree) return Malformed();
     open_.push_back(&(NextSlot() = std::move(container)));
-    return open_.size() <= io::kMaxJsonDepth;
+    return Count() && open_.size() <= io::kMaxJsonDepth;
   }
 
   bool Close() {
@@ -135,6 +148,7 @@ class Reader final : public nlohmann::json_sax<Json> {
   std::string key_;
   Place place_ = Place::kTree;
   int pair_size_ = 0;
+  int64_t values_ = 0;
   absl::Status status_;
 };
 

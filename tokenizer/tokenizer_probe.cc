@@ -5,13 +5,13 @@
 // The request has "texts" to encode and "id_lists" to decode.
 
 #include <ctime>
-#include <iostream>
 #include <string>
 #include <vector>
 
 #include "base/status.h"
 #include "io/json.h"
 #include "nlohmann/json.hpp"
+#include "tokenizer/probe_main.h"
 #include "tokenizer/tokenizer.h"
 
 namespace temper::tokenizer {
@@ -49,8 +49,9 @@ Json Decodings(const Tokenizer& tokenizer, const std::vector<int32_t>& ids) {
           streamed + stream.Finish()};
 }
 
-absl::StatusOr<Json> Probe(const char* folder, const char* request_path) {
-  ABSL_ASSIGN_OR_RETURN(const Json request, io::ReadJsonFile(request_path));
+}  // namespace
+
+absl::StatusOr<Json> Probe(const char* folder, const Json& request) {
   ABSL_ASSIGN_OR_RETURN(const auto texts,
                         io::Get<std::vector<std::string>>(request, "texts"));
   ABSL_ASSIGN_OR_RETURN(const Json* id_lists,
@@ -79,19 +80,4 @@ absl::StatusOr<Json> Probe(const char* folder, const char* request_path) {
   return result;
 }
 
-}  // namespace
 }  // namespace temper::tokenizer
-
-int main(int argc, char** argv) {
-  if (argc != 3) {
-    std::cerr << "Usage: tokenizer_probe FOLDER REQUEST.json\n";
-    return 2;
-  }
-  const auto result = temper::tokenizer::Probe(argv[1], argv[2]);
-  if (result.ok()) {
-    std::cout << temper::io::DumpJson(*result) << '\n';
-  } else {
-    std::cerr << result.status().message() << '\n';
-  }
-  return temper::ExitCode(result.status());
-}

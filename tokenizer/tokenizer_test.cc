@@ -60,6 +60,12 @@ std::string Spelled(const Tokenizer& tokenizer, std::string_view text,
   return spelled;
 }
 
+std::string Repeat(std::string_view text, int count) {
+  std::string repeated;
+  for (int i = 0; i < count; ++i) repeated += text;
+  return repeated;
+}
+
 std::string RandomText(Random& random) {
   constexpr std::string_view kParts[] = {" ",  "\n",         "the", "a",
                                          "'s", "42",         "é",   "語",
@@ -104,6 +110,19 @@ TEST(EncodeTest, OnlyIgnoreMergesTakesAWordThatNoMergeReaches) {
   for (int pass = 0; pass < 2; ++pass) EXPECT_EQ(Spelled(merging, "b"), "▁|b|");
   EXPECT_EQ(Spelled(Must(LlamaWith("merges\": false", "merges\": true")), "b"),
             "▁b|");
+}
+
+TEST(EncodeTest, AByteLevelVocabularyFallsBackOnTheSpelling) {
+  const Tokenizer tokenizer = Must(
+      LlamaWith("null", R"({"type": "ByteLevel", "add_prefix_space": false})"));
+  // The first byte of this character is spelled "é".
+  EXPECT_EQ(Spelled(tokenizer, "\u9000"), "<unk>|<0xC3>|<0xA9>|<unk>|");
+}
+
+TEST(EncodeTest, WhiteSpaceThatWasStrippedIsNoTokenAgain) {
+  const Tokenizer tokenizer =
+      Must(LlamaWith(R"("[L]")", R"("  ", "rstrip": true)"));
+  EXPECT_EQ(Spelled(tokenizer, "    "), "  |");
 }
 
 TEST(EncodeTest, CountsBytesThatHaveNoToken) {
@@ -155,6 +174,17 @@ TEST(EncodeTest, TakesVeryLongWords) {
     const std::string text(200'000, filler);
     EXPECT_EQ(tokenizer.Decode(Must(tokenizer.Encode(text)).ids), text);
   }
+}
+
+TEST(EncodeTest, BacktrackingHasOneBudgetForTheWholeText) {
+  const Tokenizer tokenizer =
+      Must(LlamaWith("null", R"({"type": "Split", "behavior": "Removed",
+                  "pattern": {"Regex": "(a+)+[bc]"}})"));
+  const std::string costly = std::string(14, 'a') + "é";
+  EXPECT_EQ(Spelled(tokenizer, costly + "aabé"),
+            "▁a|aa|aa|aa|aa|aa|aa|a|<0xC3>|<0xA9>|<0xC3>|<0xA9>|");
+  EXPECT_TRUE(Refused(tokenizer.Encode(Repeat(costly + "<s>", 5000)),
+                      {"cannot split"}));
 }
 
 TEST(EncodeTest, RandomTextComesBackAndIsCoveredOnAnyThread) {
@@ -273,6 +303,29 @@ TEST(LoadTest, RefusesWhatItCannotReproduce) {
   EXPECT_TRUE(Refused(Tokenizer::FromJson(std::string(100'000, '[')), {}));
   EXPECT_TRUE(
       Refused(Tokenizer::Load(ScratchDir()), {"tokenizer.json is missing"}));
+}
+
+TEST(LoadTest, RefusesWhatIsPastALimit) {
+  std::string keys;
+  for (int i = 0; i < 300; ++i) absl::StrAppend(&keys, "\"", i, "\": 0,");
+  const std::string doubling =
+      R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"},)";
+  const std::string fuse = R"({"type": "Fuse"},)";
+  const struct {
+    std::string from, to, what;
+  } cases[] = {
+      {"[1]}", "[14]}", "adds the id 14, but ids run from 0 to 13"},
+      {"[1]}", "[-1]}", "adds the id -1"},
+      {"[1]}", "[" + Repeat("1,", 256) + "1]}", "over 256 ids"},
+      {fuse, Repeat(fuse, 300), "decoder: has over 256 steps"},
+      {fuse, Repeat(doubling, 7), "decoder: could make a text over 64 times"},
+      {R"({"type": "NFC"},)", Repeat(doubling, 3), "normalizer: could make"},
+      {"[L]", Repeat("L", 1025), "a token has 1025 bytes"},
+      {"\"fuse_unk\": true,", keys, "over 256 keys"},
+  };
+  for (const auto& c : cases) {
+    EXPECT_TRUE(Refused(LlamaWith(c.from, c.to), {"tokenizer.json", c.what}));
+  }
 }
 
 TEST(LoadTest, ADamagedFileIsRefusedOrWorks) {

@@ -7,7 +7,6 @@
 // with and "chats" to encode.
 
 #include <ctime>
-#include <iostream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,6 +17,7 @@
 #include "nlohmann/json.hpp"
 #include "tokenizer/chat/chat_encoder.h"
 #include "tokenizer/jinja/template.h"
+#include "tokenizer/probe_main.h"
 #include "tokenizer/tokenizer.h"
 
 namespace temper::tokenizer {
@@ -73,8 +73,9 @@ absl::StatusOr<Json> Encode(const absl::StatusOr<ChatEncoder>& encoder,
   return Json{{"rows", rows}, {"seconds", ticks / CLOCKS_PER_SEC}};
 }
 
-absl::StatusOr<Json> Probe(const char* folder, const char* request_path) {
-  ABSL_ASSIGN_OR_RETURN(const Json request, io::ReadJsonFile(request_path));
+}  // namespace
+
+absl::StatusOr<Json> Probe(const char* folder, const Json& request) {
   ABSL_ASSIGN_OR_RETURN(const Tokenizer tokenizer, Tokenizer::Load(folder));
   ChatOptions options;
   if (!absl::ParseLenientCivilTime(request.value("date", ""),
@@ -102,19 +103,4 @@ absl::StatusOr<Json> Probe(const char* folder, const char* request_path) {
   return results;
 }
 
-}  // namespace
 }  // namespace temper::tokenizer
-
-int main(int argc, char** argv) {
-  if (argc != 3) {
-    std::cerr << "Usage: chat_probe FOLDER REQUEST.json\n";
-    return 2;
-  }
-  const auto result = temper::tokenizer::Probe(argv[1], argv[2]);
-  if (result.ok()) {
-    std::cout << temper::io::DumpJson(*result) << '\n';
-  } else {
-    std::cerr << result.status().message() << '\n';
-  }
-  return temper::ExitCode(result.status());
-}

@@ -19,6 +19,10 @@ using Part = Field::Part;
 constexpr uint32_t kAbsent = std::numeric_limits<uint32_t>::max();
 constexpr uint32_t kRewritten = kAbsent - 1;
 
+// Enough for a template that loops over all messages for each of them.
+constexpr size_t kStepsPerString = 25'000;
+constexpr size_t kStepsPerByte = 64;
+
 Origin NextOrigin(const std::vector<Field>& fields) {
   if (fields.empty()) return jinja::kFromTemplate + 1;
   return fields.back().first + static_cast<Origin>(fields.back().text.size());
@@ -69,6 +73,7 @@ class VariableBuilder {
       jinja::Fail("a conversation may have at most %d MiB",
                   jinja::kMaxTextBytes >> 20);
     }
+    context_.Grant(kStepsPerString + kStepsPerByte * text.size());
     fields_.push_back({text, first, part, index_});
     return jinja::Text(text, first);
   }

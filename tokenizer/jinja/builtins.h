@@ -28,6 +28,10 @@ Builtin FindFunction(std::string_view name);
 std::optional<Value> FindMethod(Context& context, const Value& self,
                                 std::string_view name);
 
+// Calls `builtin`, and counts a pass over each string that it is given.
+Value Invoke(Context& context, Builtin builtin, const Value& self,
+             const Arguments& arguments);
+
 // Returns a callable that applies `builtin` to `self`.
 Value Bind(Context& context, Builtin builtin, const Value& self = {});
 

@@ -3,6 +3,7 @@
 #ifndef TEMPER_TOKENIZER_JINJA_CONTEXT_H_
 #define TEMPER_TOKENIZER_JINJA_CONTEXT_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +20,8 @@ namespace temper::tokenizer::jinja {
 inline constexpr size_t kMaxSourceBytes = 1 << 20;
 // Of a template's syntax, and of values.
 inline constexpr int kMaxNesting = 200;
+// A rendering starts with kFirstSteps, and may be granted up to kMaxSteps.
+inline constexpr int64_t kFirstSteps = 2'000'000;
 inline constexpr int64_t kMaxSteps = 50'000'000;
 // Of the output and of any other string.
 inline constexpr size_t kMaxTextBytes = 32 << 20;
@@ -52,11 +55,18 @@ class Context final : public std::pmr::memory_resource {
     return new (allocate(sizeof(T), alignof(T))) T(std::forward<Args>(args)...);
   }
 
-  // Counts work toward kMaxSteps.
+  // Allows more work, for a larger input.
+  void Grant(size_t steps) {
+    granted_ = std::min(granted_ + static_cast<int64_t>(steps), kMaxSteps);
+  }
+
+  // Counts work. Whatever does not take constant time must, or must allocate.
   void Spend(size_t steps) {
     steps_ += static_cast<int64_t>(steps);
-    if (steps_ > kMaxSteps) Fail("rendering takes over %d steps", kMaxSteps);
+    if (steps_ > granted_) Fail("rendering takes over %d steps", granted_);
   }
+  // The same, for a quick pass over memory.
+  void SpendOnBytes(size_t bytes) { Spend(bytes / 64); }
 
   absl::CivilSecond now() const { return now_; }
 
@@ -70,6 +80,7 @@ class Context final : public std::pmr::memory_resource {
     if (allocated_ > kMaxMemoryBytes) {
       Fail("rendering needs over %d MiB", kMaxMemoryBytes >> 20);
     }
+    SpendOnBytes(bytes);
     return arena_.allocate(bytes, alignment);
   }
   void do_deallocate(void*, size_t, size_t) override {}
@@ -83,6 +94,7 @@ class Context final : public std::pmr::memory_resource {
                                              first_block_.size()};
   size_t allocated_ = 0;
   int64_t steps_ = 0;
+  int64_t granted_ = kFirstSteps;
   absl::CivilSecond now_;
   std::pmr::vector<Origin> rewritten_{this};
 };

@@ -18,10 +18,11 @@ using Values = absl::InlinedVector<Value, 6>;
 class Scope {
  public:
   Scope(Context& context, const Scope* parent)
-      : parent_(parent), bindings_(&context) {}
+      : context_(context), parent_(parent), bindings_(&context) {}
 
   const Value* Find(Name name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
+      scope->SpendOnSearch();
       for (const Binding& binding : scope->bindings_) {
         if (binding.name == name) return &binding.value;
       }
@@ -30,6 +31,8 @@ class Scope {
   }
 
   void Set(Name name, const Value& value) {
+    context_.Spend(1);
+    SpendOnSearch();
     const auto found = std::ranges::find(bindings_, name, &Binding::name);
     if (found == bindings_.end()) {
       bindings_.push_back({name, value});
@@ -46,6 +49,9 @@ class Scope {
     Value value;
   };
 
+  void SpendOnSearch() const { context_.Spend(bindings_.size() / 32); }
+
+  Context& context_;
   const Scope* parent_;
   std::pmr::vector<Binding> bindings_;
 };
@@ -192,6 +198,7 @@ class Evaluator::Macro final : public Object {
     for (size_t i = 0; i < definition_.parameters.size(); ++i) {
       const auto [name, fallback] = definition_.parameters[i];
       const Value* given = nullptr;
+      evaluator_.context_.Spend(arguments.keywords.size() / 8);
       for (const Entry& keyword : arguments.keywords) {
         if (keyword.key.view() == *name) given = &keyword.value;
       }
@@ -427,8 +434,9 @@ Value Evaluator::EvalCall(const Expression& expression, const Scope& scope) {
     Fail("the %s '%s' is not supported", filter ? "filter" : "test",
          *expression.name);
   }
-  if (filter && self.is(Kind::kString)) context_.Spend(self.text().size() / 64);
-  return expression.builtin(context_, self, arguments);
+  // A test such as `is string` does not read its subject.
+  return filter ? Invoke(context_, expression.builtin, self, arguments)
+                : expression.builtin(context_, self, arguments);
 }
 
 Value Evaluator::EvalArithmetic(const Expression& expression,

@@ -187,6 +187,7 @@ Value Follow(Context& context, Value item, const Value& path) {
   context.Spend(1);
   if (path.is(Kind::kNone)) return item;
   if (!path.is(Kind::kString)) return GetItem(context, item, path);
+  context.Spend(path.text().size() / 4);
   if (path.view().find(',') != std::string_view::npos) {
     Fail("several attributes, as in '%s', are not supported", path.view());
   }
@@ -305,13 +306,12 @@ Value Join(Context& context, const Value& self, const Arguments& arguments) {
 // Applies the filter or test that `arguments` names first, with the rest.
 Value ApplyNamed(Context& context, Builtin (*find)(std::string_view),
                  const Value& item, const Arguments& arguments) {
-  context.Spend(1);
   const std::string_view name = arguments.positional[0].view();
   const Builtin builtin = find(name);
   if (builtin == nullptr)
     Fail("the filter or test '%s' is not supported", name);
-  return builtin(context, item,
-                 {arguments.positional.subspan(1), arguments.keywords});
+  return Invoke(context, builtin, item,
+                {arguments.positional.subspan(1), arguments.keywords});
 }
 
 Value Map(Context& context, const Value& self, const Arguments& arguments) {
@@ -354,9 +354,9 @@ Value Select(Context& context, const Value& self, const Arguments& arguments) {
   return selected;
 }
 
-Value Count(Context&, const Value& self, const Arguments& arguments) {
+Value Count(Context& context, const Value& self, const Arguments& arguments) {
   MatchNone(arguments);
-  return Value::Int(Length(self));
+  return Value::Int(Length(context, self));
 }
 
 Value List(Context& context, const Value& self, const Arguments& arguments) {

@@ -16,8 +16,7 @@ class BoundBuiltin final : public Object {
       : context_(context), builtin_(builtin), self_(self) {}
 
   Value Call(const Arguments& arguments) override {
-    if (self_.is(Kind::kString)) context_.Spend(self_.text().size() / 64);
-    return builtin_(context_, self_, arguments);
+    return Invoke(context_, builtin_, self_, arguments);
   }
 
  private:
@@ -74,6 +73,7 @@ Value RaiseException(Context& context, const Value&,
 Value StrftimeNow(Context& context, const Value&, const Arguments& arguments) {
   const auto [value] = Match(arguments, {{"format"}});
   const std::string format(value.view());
+  context.Spend(format.size());
   for (size_t at = format.find('%'); at != std::string::npos;
        at = format.find('%', at + 1)) {
     if (format[++at] == '-') ++at;
@@ -106,6 +106,18 @@ constexpr auto kFunctions = std::to_array<NamedBuiltin>({
 }  // namespace
 
 Builtin FindFunction(std::string_view name) { return FindIn(kFunctions, name); }
+
+Value Invoke(Context& context, Builtin builtin, const Value& self,
+             const Arguments& arguments) {
+  const auto spend = [&](const Value& value) {
+    context.Spend(1);
+    if (value.is(Kind::kString)) context.SpendOnBytes(value.text().size());
+  };
+  spend(self);
+  for (const Value& value : arguments.positional) spend(value);
+  for (const Entry& keyword : arguments.keywords) spend(keyword.value);
+  return builtin(context, self, arguments);
+}
 
 Value Bind(Context& context, Builtin builtin, const Value& self) {
   return Value::Of(Kind::kCallable,

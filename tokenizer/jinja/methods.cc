@@ -18,12 +18,17 @@ void NoteRewritten(Context& context, Text text, size_t at, size_t size) {
 }
 
 template <bool kLeft, bool kRight>
-Value Strip(Context&, const Value& self, const Arguments& arguments) {
+Value Strip(Context& context, const Value& self, const Arguments& arguments) {
   const auto [chars] = Match(arguments, {{"chars", Value::None()}});
   std::optional<std::string_view> set;
-  if (!chars.is(Kind::kNone)) set = chars.view();
+  if (!chars.is(Kind::kNone)) {
+    set = chars.view();
+    context.SpendOnBytes(self.text().size() * set->size());
+  }
   const Text text = kLeft ? StripLeft(self.text(), set) : self.text();
-  return Value::String(kRight ? StripRight(text, set) : text);
+  const Text stripped = kRight ? StripRight(text, set) : text;
+  context.Spend(self.text().size() - stripped.size());
+  return Value::String(stripped);
 }
 
 template <Case kCase>
@@ -39,12 +44,15 @@ bool HasAffix(const Value& self, const Value& affix) {
 }
 
 template <bool kAtStart>
-Value HasAnyAffix(Context&, const Value& self, const Arguments& arguments) {
+Value HasAnyAffix(Context& context, const Value& self,
+                  const Arguments& arguments) {
   const auto [affix] = Match(arguments, {{"affix"}});
   if (!affix.is(Kind::kTuple)) {
     return Value::Bool(HasAffix<kAtStart>(self, affix));
   }
   return Value::Bool(std::ranges::any_of(affix.items(), [&](const Value& one) {
+    context.Spend(1);
+    context.SpendOnBytes(one.text().size());
     return HasAffix<kAtStart>(self, one);
   }));
 }
@@ -62,16 +70,15 @@ Value RemoveAffix(Context& context, const Value& self,
 }
 
 template <bool kFirst>
-size_t Search(Text text, std::string_view part) {
-  return kFirst ? text.view().find(part) : text.view().rfind(part);
-}
+constexpr auto kSearch = kFirst ? FindFirst : FindLast;
 
 template <bool kFirst>
-Value FindPart(Context&, const Value& self, const Arguments& arguments) {
+Value FindPart(Context& context, const Value& self,
+               const Arguments& arguments) {
   const auto [part] = Match(arguments, {{"sub"}});
-  const size_t at = Search<kFirst>(self.text(), part.view());
+  const size_t at = kSearch<kFirst>(context, self.view(), part.view());
   if (at == kNotFound) return Value::Int(-1);
-  return Value::Int(Length(Value::String(self.text().Slice(0, at))));
+  return Value::Int(Length(context, Value::String(self.text().Slice(0, at))));
 }
 
 std::string_view Separator(const Value& value) {
@@ -104,7 +111,7 @@ Value Split(Context& context, const Value& self, const Arguments& arguments) {
   const std::string_view separator = Separator(by);
   Text rest = self.text();
   for (; splits != 0; --splits) {
-    const size_t at = Search<kFromLeft>(rest, separator);
+    const size_t at = kSearch<kFromLeft>(context, rest.view(), separator);
     if (at == kNotFound) break;
     NoteRewritten(context, rest, at, separator.size());
     const Text before = rest.Slice(0, at);
@@ -145,7 +152,7 @@ Value CountParts(Context& context, const Value& self,
                  const Arguments& arguments) {
   const auto [part] = Match(arguments, {{"sub"}});
   Separator(part);
-  return Value::Int(Length(Split<true>(context, self, arguments)) - 1);
+  return Value::Int(Length(context, Split<true>(context, self, arguments)) - 1);
 }
 
 Value Replace(Context& context, const Value& self, const Arguments& arguments) {
@@ -155,8 +162,9 @@ Value Replace(Context& context, const Value& self, const Arguments& arguments) {
   TextBuilder out(context);
   Text rest = self.text();
   for (int64_t done = 0; done != count.integer(); ++done) {
-    const size_t at = rest.view().find(pattern);
+    const size_t at = FindFirst(context, rest.view(), pattern);
     if (at == kNotFound) break;
+    context.Spend(1);
     out.Append(rest.Slice(0, at));
     out.Append(with.text());
     NoteRewritten(context, rest, at, pattern.size());
@@ -235,7 +243,7 @@ Value CountItems(Context& context, const Value& self,
 
 Value IndexOf(Context& context, const Value& self, const Arguments& arguments) {
   const auto [wanted] = Match(arguments, {{"value"}});
-  for (int64_t i = 0; i < Length(self); ++i) {
+  for (int64_t i = 0; i < std::ssize(self.items()); ++i) {
     if (Equal(context, self.items()[i], wanted)) return Value::Int(i);
   }
   Fail("'index' does not find its value");

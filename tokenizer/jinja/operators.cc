@@ -112,8 +112,9 @@ Value Arithmetic(Context& context, Operator op, const Value& a,
 
 bool Contains(Context& context, const Value& whole, const Value& part) {
   if (whole.is(Kind::kString)) {
-    context.Spend(whole.text().size() / 64);
-    return whole.view().find(part.view()) != std::string_view::npos;
+    context.SpendOnBytes(whole.text().size());
+    return FindFirst(context, whole.view(), part.view()) !=
+           std::string_view::npos;
   }
   if (whole.is(Kind::kDict)) return Find(context, whole, part) != nullptr;
   const std::span<const Value> items = Iterate(context, whole);
@@ -131,7 +132,7 @@ bool IsIndexable(const Value& value) {
 
 // Returns the code points [begin, end) of `text`.
 Text SliceCodePoints(Context& context, Text text, int64_t begin, int64_t end) {
-  context.Spend(text.size() / 64);
+  context.Spend(std::max<int64_t>(end, 0) / 8);
   size_t from = 0;
   size_t to = 0;
   for (int64_t i = 0; i < end && to < text.size(); ++i) {
@@ -186,7 +187,8 @@ Value GetAttribute(Context& context, const Value& value,
   // The sandbox hides attributes that start with an underscore.
   if (value.is(Kind::kDict) ||
       (value.is(Kind::kNamespace) && !name.starts_with('_'))) {
-    if (const Value* item = Find(value, name)) return *item;
+    if (const Value* item = Find(context, value, Value::String(name)))
+      return *item;
   }
   return Value::Undefined(Text(name));
 }
@@ -198,7 +200,7 @@ Value GetItem(Context& context, const Value& value, const Value& key) {
   }
   if (key.is(Kind::kString)) return GetAttribute(context, value, key.view());
   if (!IsIndexable(value) || !key.is_integral()) return {};
-  const int64_t size = Length(value);
+  const int64_t size = Length(context, value);
   const int64_t index = key.integer() + (key.integer() < 0 ? size : 0);
   if (index < 0 || index >= size) return {};
   if (value.has_items()) return value.items()[index];
@@ -211,7 +213,7 @@ Value GetSlice(Context& context, const Value& value, const Value& start,
                const Value& stop, const Value& step) {
   if (!IsIndexable(value)) value.FailAs("something to slice");
   RejectMarkup(value);
-  const int64_t size = Length(value);
+  const int64_t size = Length(context, value);
   const int64_t stride = step.is(Kind::kNone)
                              ? 1
                              : std::clamp(step.integer(), -size - 1, size + 1);

@@ -198,6 +198,7 @@ class JsonWriter {
 
   void BreakLine(int depth) {
     if (!style_.indent) return;
+    context_.Spend(depth);
     out_.Append("\n");
     for (int i = 0; i < depth; ++i) out_.Append(*style_.indent);
   }
@@ -292,6 +293,7 @@ Text FormatBraces(Context& context, Text format, const Arguments& arguments) {
     const size_t close = rest.find('}');
     if (close == 0 || close == kNotFound) Fail("a format has a lone brace");
     const std::string_view field = rest.substr(1, close - 1);
+    context.Spend(1 + arguments.keywords.size());
     const Value* value = nullptr;
     if (size_t index = next++;
         field.empty() || absl::SimpleAtoi(field, &index)) {

@@ -1,5 +1,5 @@
 // Jinja templates, rendered as Transformers renders chat templates. What is not
-// supported is refused by name, and never rendered differently.
+// supported is refused by name. docs/chat-templates.md lists the exceptions.
 //
 //   ABSL_ASSIGN_OR_RETURN(Template greeting, Template::Parse("Hi {{ name }}"));
 //   Context context(now);

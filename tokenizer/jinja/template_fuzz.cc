@@ -22,7 +22,7 @@ bool Fuzz(std::string_view input) {
   if (!program.ok()) return false;
   jinja::Context context(absl::CivilSecond(2026, 1, 2));
   // Endless loops would take most of the fuzzer's time.
-  context.Spend(jinja::kMaxSteps - 50'000);
+  context.Spend(jinja::kFirstSteps - 50'000);
   const auto text = program->Render(
       context, [&] { return jinja::FromJson(context, *variables); });
   if (!text.ok()) return false;

@@ -146,8 +146,6 @@ TEST(TemplateTest, LimitsWorkAndSize) {
        "steps"},
       {"{{ '' * 999999999999 }}", "steps"},
       {"{{ range(100001) }}", "100000 items"},
-      {"{% set s = 'a' * 999999 %}{% for i in range(40) %}{{ s }}{% endfor %}",
-       "32 MiB"},
       {std::string(kMaxSourceBytes + 1, 'a'), "1 MiB"},
   };
   for (const Case& c : cases) {
@@ -155,9 +153,34 @@ TEST(TemplateTest, LimitsWorkAndSize) {
   }
 }
 
-TEST(TemplateTest, LimitsMemory) {
-  const Template program = Must(Template::Parse("{{ words }}"));
+// Each would take minutes if it counted as one step.
+TEST(TemplateTest, CountsTheWorkInsideAnOperation) {
+  for (const std::string costly :
+       {"half in s", "s.rfind(half)", "s.replace(half, '')",
+        "s.strip('b' * 99999 ~ 'a')", "s[999999999]",
+        "half.startswith((s[499999:],) * 9999)",
+        "([s] * 99999) | map('length')", "{half: 1}[half]",
+        "range(9999) | map('string') | map(attribute='0.' * 99999 ~ 0)"}) {
+    EXPECT_TRUE(Refused(
+        Render("{% set s = 'a' * 999 * 1001 %}{% set half = s[500000:] ~ 'b' %}"
+               "{% for i in range(99999) if " +
+               costly + " %}{% endfor %}"),
+        {"2000000 steps"}))
+        << costly;
+  }
+  std::string names;
+  for (int i = 0; i < 20'000; ++i)
+    absl::StrAppend(&names, "{% set a", i, "=0 %}");
+  EXPECT_TRUE(Refused(Render(names), {"2000000 steps"}));
+}
+
+TEST(TemplateTest, LimitsMemoryHoweverManyStepsAreGranted) {
+  const Template program = Must(Template::Parse("{{ 'a' * 9999 * 9999 }}"));
   Context context(kNow);
+  context.Grant(kMaxSteps);
+  EXPECT_TRUE(
+      Refused(program.Render(context, [&] { return Value::Mapping(context); }),
+              {"32 MiB"}));
   const auto hoard = [&] {
     const Value list = Value::Sequence(context);
     list.items().reserve(kMaxMemoryBytes / sizeof(Value));

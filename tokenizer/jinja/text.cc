@@ -29,6 +29,12 @@ bool Strips(std::string_view character, std::optional<std::string_view> set) {
              : IsSpace(CodePointAt(character, 0).value);
 }
 
+bool HasAt(Context& context, std::string_view text, size_t at,
+           std::string_view part) {
+  context.SpendOnBytes(part.size());
+  return text.substr(at).starts_with(part);
+}
+
 utf8proc_category_t Category(char32_t c) {
   return utf8proc_category(static_cast<int32_t>(c));
 }
@@ -202,6 +208,24 @@ bool IsPrintable(char32_t c) {
   }
 }
 
+size_t FindFirst(Context& context, std::string_view text,
+                 std::string_view part) {
+  size_t at = text.find(part.substr(0, 1));
+  while (at != std::string_view::npos && !HasAt(context, text, at, part)) {
+    at = text.find(part[0], at + 1);
+  }
+  return at;
+}
+
+size_t FindLast(Context& context, std::string_view text,
+                std::string_view part) {
+  size_t at = text.rfind(part.substr(0, 1));
+  while (at != std::string_view::npos && !HasAt(context, text, at, part)) {
+    at = text.substr(0, at).rfind(part[0]);
+  }
+  return at;
+}
+
 Text StripLeft(Text text, std::optional<std::string_view> set) {
   size_t begin = 0;
   while (begin < text.size()) {
@@ -223,6 +247,7 @@ Text StripRight(Text text, std::optional<std::string_view> set) {
 }
 
 Text ChangeCase(Context& context, Text text, Case to) {
+  context.Spend(text.size());
   TextBuilder out(context, text.size());
   bool after_letter = false;
   for (size_t at = 0; at < text.size();) {

@@ -80,6 +80,11 @@ size_t CountCodePoints(std::string_view text);
 bool IsSpace(char32_t code_point);
 bool IsPrintable(char32_t code_point);
 
+// Return where `part` first or last starts in `text`, or npos.
+size_t FindFirst(Context& context, std::string_view text,
+                 std::string_view part);
+size_t FindLast(Context& context, std::string_view text, std::string_view part);
+
 // Drop the code points that are in `set`, or white space, from an end.
 Text StripLeft(Text text, std::optional<std::string_view> set = std::nullopt);
 Text StripRight(Text text, std::optional<std::string_view> set = std::nullopt);

@@ -97,8 +97,10 @@ Value* Find(const Value& mapping, std::string_view key) {
 }
 
 Value* Find(Context& context, const Value& mapping, const Value& key) {
-  context.Spend(mapping.entries().size() / 8);
-  if (key.is(Kind::kString)) return Find(mapping, key.view());
+  if (key.is(Kind::kString)) {
+    context.SpendOnBytes(mapping.entries().size() * (8 + key.text().size()));
+    return Find(mapping, key.view());
+  }
   if (key.is(Kind::kList) || key.is(Kind::kDict)) key.FailAs("a key");
   for (Entry& entry : mapping.entries()) {
     if (Equal(context, entry.key, key)) return &entry.value;
@@ -192,10 +194,11 @@ std::span<const Value> Iterate(Context& context, const Value& value) {
   return items;
 }
 
-int64_t Length(const Value& value) {
+int64_t Length(Context& context, const Value& value) {
   if (value.is(Kind::kUndefined)) return 0;
   if (value.is(Kind::kDict)) return std::ssize(value.entries());
   if (value.is(Kind::kString)) {
+    context.SpendOnBytes(value.text().size());
     return static_cast<int64_t>(CountCodePoints(value.view()));
   }
   if (!value.has_items() || value.is(Kind::kGenerator)) {

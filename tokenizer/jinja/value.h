@@ -158,7 +158,7 @@ void CheckNesting(int depth);
 std::span<const Value> Iterate(Context& context, const Value& value);
 
 // Python's len.
-int64_t Length(const Value& value);
+int64_t Length(Context& context, const Value& value);
 
 }  // namespace temper::tokenizer::jinja
 
