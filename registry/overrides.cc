@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "utf8proc.h"
 
 namespace temper::registry {
 namespace {
@@ -85,6 +87,17 @@ absl::StatusOr<Value> ReadConfigFile(const std::string& path) {
   return config.Expected("", "a config of `key: value` lines");
 }
 
+// A run could not read its run.yaml back if that held other bytes.
+absl::Status CheckUtf8(std::string_view arg) {
+  if (utf8proc_decompose(reinterpret_cast<const uint8_t*>(arg.data()),
+                         std::ssize(arg), nullptr, 0, {}) >= 0) {
+    return absl::OkStatus();
+  }
+  return Refuse(
+      "%s: '%s' is not UTF-8. Rename the file, or use a UTF-8 terminal.",
+      kOrigin, absl::CHexEscape(arg));
+}
+
 bool NamesFile(std::string_view arg) {
   // A folder's name may hold a `=`, but a key holds no `/`.
   return !arg.starts_with("--") &&
@@ -119,6 +132,7 @@ absl::Status Override(Value& config, std::string_view dotted_key, Value value) {
 absl::StatusOr<Value> ReadCommandLine(
     absl::Span<const std::string> args,
     absl::Span<const std::string> known_keys) {
+  for (const std::string& arg : args) ABSL_RETURN_IF_ERROR(CheckUtf8(arg));
   Value config = Value::Mapping();
   if (!args.empty() && NamesFile(args[0])) {
     ABSL_ASSIGN_OR_RETURN(config, ReadConfigFile(args[0]));

@@ -82,6 +82,31 @@ TEST(ParseYamlTest, BoundsWhatAliasesExpandTo) {
   EXPECT_TRUE(Refused(ParseYaml(deep, "a.yaml"), {"64 levels"}));
 }
 
+TEST(ParseYamlTest, RefusesTooManyValuesBeforeScanningThem) {
+  EXPECT_TRUE(Refused(ParseYaml("[" + std::string(8'000'000, ','), "a.yaml"),
+                      {"a.yaml:1: more than 1,000,000 values"}));
+}
+
+TEST(ParseYamlTest, EveryEscapeGivesUtf8) {
+  EXPECT_EQ(Must(ParseYaml(R"("\_à\_\N\xa0\L")", "a.yaml")).text(),
+            "\u00a0à\u00a0\u0085\u00a0\u2028");
+}
+
+TEST(ToYamlTest, AVeryLongKeyReadsBack) {
+  const std::string key(2000, 'k');
+  const Value inner = Value::Mapping({{key, Value::Int(1)}, {"b", {}}});
+  const Value outer =
+      Value::Mapping({{key, inner}, {"c", Value::List({inner})}});
+  EXPECT_EQ(Must(ParseYaml(ToYaml(outer), "a.yaml")), outer);
+  EXPECT_EQ(Must(ParseYaml(ToInlineYaml(outer), "a.yaml")), outer);
+}
+
+TEST(ReadCommandLineTest, RefusesBytesThatRunYamlCouldNotHold) {
+  EXPECT_OK(ReadCommandLine({"model=café"}));
+  EXPECT_TRUE(
+      Refused(ReadCommandLine({"model=caf\xe9"}), {"caf\\xe9", "UTF-8"}));
+}
+
 TEST(ReadYamlFileTest, TakesWindowsFiles) {
   const auto path =
       WriteTestFile(ScratchDir() / "a.yaml", "\xef\xbb\xbfx: 1\r\ny: b\r\n");

@@ -2,6 +2,7 @@
 // and could not bound what aliases expand to.
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <sstream>
 
@@ -39,6 +40,20 @@ std::string TooDeep() {
   throw YAML::Exception(mark, problem);
 }
 
+// yaml-cpp turns the escapes `\_` and `\N`, which PyYAML writes for U+00A0 and
+// U+0085, into one byte each. This gives such a byte the first that it lacks.
+std::string Mended(std::string_view text) {
+  std::string out;
+  int awaited = 0;
+  for (const char c : text) {
+    const int ones = std::countl_one(static_cast<uint8_t>(c));
+    if (ones == 1 && awaited == 0) out += '\xc2';
+    awaited = std::max((ones == 1 ? awaited : ones) - 1, 0);
+    out += c;
+  }
+  return out;
+}
+
 class Builder : public YAML::EventHandler {
  public:
   explicit Builder(Source source) : source_(source) {}
@@ -60,7 +75,8 @@ class Builder : public YAML::EventHandler {
                 YAML::anchor_t anchor, const std::string& text) override {
     CheckTag(mark, tag);
     const bool quoted = tag == "!" || tag.ends_with(":str");
-    Finish(quoted ? Value::Text(text) : Value::Plain(text), mark, anchor);
+    Finish(quoted ? Value::Text(Mended(text)) : Value::Plain(Mended(text)),
+           mark, anchor);
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
@@ -201,18 +217,25 @@ class Builder : public YAML::EventHandler {
 };
 
 // Refuses what yaml-cpp would misread or be slow to refuse: it takes some
-// control characters for the end of the text, and scans a run of opening
-// brackets whole before it reports the first.
+// control characters for the end of the text, and scans all that is in brackets
+// before it reports any of it.
 absl::Status CheckCharacters(std::string_view text, const Source& source) {
   constexpr int kMaxUnclosedBrackets = 10'000;
   int line = 0;
   int unclosed = 0;
+  int64_t values = 0;
   for (const char c : text) {
     if (c == '\n') ++line;
     if (c == '[' || c == '{') ++unclosed;
     if ((c == ']' || c == '}') && unclosed > 0) --unclosed;
     if (unclosed > kMaxUnclosedBrackets) {
       return Refuse("%s: %s.", source.Origin(line), TooDeep());
+    }
+    // Outside quotes, each of these marks a value or more.
+    if (unclosed > 0 && absl::StrContains(",:?[{&*!", c) &&
+        ++values > kMaxYamlNodes) {
+      return Refuse("%s: more than %s values.", source.Origin(line),
+                    WithCommas(kMaxYamlNodes));
     }
     if (c >= 0 && c < ' ' && c != '\n' && c != '\r' && c != '\t') {
       return Refuse("%s: found the control character 0x%02x. Is this YAML?",

@@ -52,10 +52,15 @@ bool IsWord(std::string_view text) {
          !Value::Plain(text).is_literal();
 }
 
-std::string YamlKey(const std::string& key) {
+// Returns `key` with its colon. YAML wants a very long key marked, and in a
+// block on a line of its own, so `gap` comes between that and the colon.
+std::string YamlKey(const std::string& key, std::string_view gap) {
+  constexpr size_t kMaxUnmarkedBytes = 1000;
   const bool step_number = !key.empty() && (key == "0" || key[0] != '0') &&
                            std::ranges::all_of(key, absl::ascii_isdigit);
-  return step_number || IsWord(key) ? key : Quoted(key);
+  const std::string text = step_number || IsWord(key) ? key : Quoted(key);
+  if (text.size() <= kMaxUnmarkedBytes) return text + ":";
+  return absl::StrCat("? ", text, gap, ":");
 }
 
 bool FitsOneLine(const Value& value) {
@@ -77,7 +82,8 @@ void AppendBlock(const Value& value, size_t indent, std::string& out) {
     AppendBlock(item, indent + 2, out);
   }
   for (const auto& [key, item] : value.entries()) {
-    out.append(std::exchange(margin, indent), ' ').append(YamlKey(key) + ":");
+    out.append(std::exchange(margin, indent), ' ');
+    out += YamlKey(key, "\n" + std::string(indent, ' '));
     out += FitsOneLine(item) ? " " : "\n" + std::string(indent + 2, ' ');
     AppendBlock(item, indent + 2, out);
   }
@@ -131,7 +137,7 @@ std::string ToInlineYaml(const Value& value) {
   parts.reserve(value.items().size() + value.entries().size());
   for (const Value& item : value.items()) parts.push_back(ToInlineYaml(item));
   for (const auto& [key, item] : value.entries()) {
-    parts.push_back(YamlKey(key) + ": " + ToInlineYaml(item));
+    parts.push_back(YamlKey(key, " ") + " " + ToInlineYaml(item));
   }
   const std::string body = absl::StrJoin(parts, ", ");
   return value.is_list() ? "[" + body + "]" : "{" + body + "}";

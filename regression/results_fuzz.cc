@@ -7,6 +7,16 @@
 namespace temper {
 namespace {
 
+regression::Checks EveryRule(bool inference) {
+  const auto config = registry::ParseYaml(
+      inference
+          ? "METRICS: [generated_tokens, logprobs, generated_text, throughput]"
+          : "METRICS: [lm loss, num-zeros, mem-allocated-bytes, "
+            "iteration-time, weights-sha256]",
+      "config");
+  return regression::ReadChecks(config.value(), inference).value();
+}
+
 // Returns the text of `results`, and replaces them with what that reads as.
 std::string Rewrite(regression::Results& results) {
   const std::filesystem::path path = FuzzFolder() / "written.yaml";
@@ -23,8 +33,9 @@ bool Fuzz(std::string_view input) {
   if (!golden.ok()) return false;
   const auto actual =
       regression::ReadGoldenFile(WriteFuzzFile("b.yaml", second));
-  const auto checks = regression::ReadChecks({}, golden->inference).value();
-  regression::Compare(*golden, actual.value_or(*golden), checks).ToText();
+  regression::Compare(*golden, actual.value_or(*golden),
+                      EveryRule(golden->inference))
+      .ToText();
   const std::string written = Rewrite(*golden);
   CHECK_EQ(Rewrite(*golden), written);
   return true;
