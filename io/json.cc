@@ -15,6 +15,10 @@
 namespace temper::io {
 namespace {
 
+// The header of a file with 300,000 tensors stays within both.
+constexpr int64_t kMaxValues = 4'000'000;
+constexpr int64_t kMaxBytes = int64_t{256} << 20;
+
 bool ContinuesCharacter(char byte) { return (byte & 0xc0) == 0x80; }
 
 // Returns `text`, cut at a character and marked if it is long.
@@ -80,7 +84,9 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   Json TakeResult() { return std::move(open_.front().values.front()); }
 
-  // Empty if the parse stopped at the limit on depth.
+  bool has_too_many_values() const { return values_ > kMaxValues; }
+
+  // Empty if the parse stopped at a limit.
   const std::string& error() const { return error_; }
   size_t error_offset() const { return error_offset_; }
 
@@ -92,7 +98,7 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   bool Add(Json value) {
     open_.back().values.push_back(std::move(value));
-    return true;
+    return ++values_ <= kMaxValues;
   }
 
   bool Open() {
@@ -107,6 +113,7 @@ class Builder final : public nlohmann::json_sax<Json> {
   }
 
   std::vector<Container> open_{1};  // The first one receives the result.
+  int64_t values_ = 0;
   std::string error_;
   size_t error_offset_ = 0;
 };
@@ -251,6 +258,10 @@ absl::StatusOr<Json> ParseJson(std::string_view text, std::string_view where,
   }
   Builder builder;
   if (Json::sax_parse(text, &builder)) return builder.TakeResult();
+  if (builder.has_too_many_values()) {
+    return Refuse("%s: JSON has more than the limit of %d values.", place(0),
+                  kMaxValues);
+  }
   if (builder.error().empty()) {
     return Refuse("%s: JSON is nested deeper than the limit of %d levels.",
                   place(FindTooDeep(text)), kMaxJsonDepth);
@@ -261,7 +272,7 @@ absl::StatusOr<Json> ParseJson(std::string_view text, std::string_view where,
 }
 
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(path, kMaxBytes));
   return ParseJson(text, path.native());
 }
 

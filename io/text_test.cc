@@ -190,6 +190,13 @@ TEST(JsonTest, LimitsNesting) {
   }
 }
 
+TEST(JsonTest, LimitsTheNumberOfValues) {
+  std::string zeros = "[";
+  for (int i = 0; i < 4'000'000; ++i) zeros += "0,";
+  EXPECT_TRUE(
+      Refused(ParseJson(zeros + "0]", "f"), {"f:1:1", "4000000 values"}));
+}
+
 TEST(JsonTest, ARepeatedKeyKeepsItsFirstPlaceAndLastValue) {
   EXPECT_EQ(DumpJson(Must(ParseJson(R"({"b":1,"a":2,"b":[3]})", "f"))),
             R"({"b":[3],"a":2})");

@@ -13,6 +13,7 @@
 #include "arrow/extension_type.h"
 #include "arrow/io/file.h"
 #include "arrow/ipc/reader.h"
+#include "arrow/memory_pool.h"
 #include "arrow/record_batch.h"
 #include "arrow/scalar.h"
 #include "arrow/util/utf8.h"
@@ -27,7 +28,7 @@ using arrow::Type;
 using AddRow = std::function<bool(std::string)>;
 
 // Bounds what is decoded at once, whatever the size of a row group.
-constexpr int64_t kBatchRows = 1024;
+constexpr int64_t kBatchRows = 128;
 
 template <typename T>
 const T& As(const Array& array) {
@@ -150,6 +151,7 @@ Status WriteExtension(const arrow::ExtensionArray& array, int64_t i,
 }
 
 Status Write(const Array& array, int64_t i, std::string& json) {
+  if (std::ssize(json) > kMaxArrowRowBytes) return Status::CapacityError("");
   if (IsMissing(array, i)) {
     json += "null";
     return Status::OK();
@@ -196,7 +198,8 @@ Status AddBatch(const arrow::RecordBatch& batch, const AddRow& add) {
   ARROW_ASSIGN_OR_RAISE(const auto rows, batch.ToStructArray());
   for (int64_t i = 0; i < rows->length(); ++i) {
     std::string json;
-    ARROW_RETURN_NOT_OK(WriteStruct(*rows, i, json));
+    const Status written = WriteStruct(*rows, i, json);
+    if (!written.ok() && std::ssize(json) <= kMaxArrowRowBytes) return written;
     if (!add(std::move(json))) return Status::Cancelled();
   }
   return Status::OK();
@@ -210,8 +213,9 @@ Status AddBatches(arrow::RecordBatchReader& reader, const AddRow& add) {
   }
 }
 
-Status ReadParquet(const std::string& path, const AddRow& add) {
-  parquet::ReaderProperties pages;
+Status ReadParquet(const std::string& path, arrow::MemoryPool& memory,
+                   const AddRow& add) {
+  parquet::ReaderProperties pages(&memory);
   pages.enable_buffered_stream();
   pages.set_page_checksum_verification(true);
   parquet::ArrowReaderProperties columns;
@@ -220,19 +224,22 @@ Status ReadParquet(const std::string& path, const AddRow& add) {
   columns.set_arrow_extensions_enabled(true);
   parquet::arrow::FileReaderBuilder builder;
   ARROW_RETURN_NOT_OK(builder.OpenFile(path, /*memory_map=*/false, pages));
-  ARROW_ASSIGN_OR_RAISE(const auto file, builder.properties(columns)->Build());
+  builder.memory_pool(&memory)->properties(columns);
+  ARROW_ASSIGN_OR_RAISE(const auto file, builder.Build());
   ARROW_ASSIGN_OR_RAISE(const auto reader, file->GetRecordBatchReader());
   return AddBatches(*reader, add);
 }
 
 // `datasets` writes Arrow's stream format, and Feather is its file format.
-Status ReadIpc(const std::string& path, const AddRow& add) {
+Status ReadIpc(const std::string& path, arrow::MemoryPool& memory,
+               const AddRow& add) {
   constexpr std::string_view kFileMagic = "ARROW1";
   ARROW_ASSIGN_OR_RAISE(const auto file, arrow::io::ReadableFile::Open(path));
   ARROW_ASSIGN_OR_RAISE(const auto start, file->Read(kFileMagic.size()));
   ARROW_RETURN_NOT_OK(file->Seek(0));
   auto options = arrow::ipc::IpcReadOptions::Defaults();
   options.use_threads = false;
+  options.memory_pool = &memory;
   if (start->ToString() != kFileMagic) {
     ARROW_ASSIGN_OR_RAISE(
         const auto stream,
@@ -250,11 +257,12 @@ Status ReadIpc(const std::string& path, const AddRow& add) {
 
 }  // namespace
 
-void TemperReadArrow(const std::string& path, bool parquet, const AddRow& add,
-                     std::string& error) {
+void TemperReadArrow(const std::string& path, bool parquet, int64_t max_memory,
+                     const AddRow& add, std::string& error) {
   try {
     arrow::util::InitializeUTF8();
-    const Status status = parquet ? ReadParquet(path, add) : ReadIpc(path, add);
+    arrow::CappedMemoryPool memory(arrow::default_memory_pool(), max_memory);
+    const Status status = (parquet ? ReadParquet : ReadIpc)(path, memory, add);
     if (!status.ok() && !status.IsCancelled()) error = status.message();
   } catch (const std::exception& exception) {
     error = exception.what();

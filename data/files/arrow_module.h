@@ -5,6 +5,7 @@
 #ifndef TEMPER_DATA_FILES_ARROW_MODULE_H_
 #define TEMPER_DATA_FILES_ARROW_MODULE_H_
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -15,10 +16,15 @@ namespace temper::data {
 inline constexpr char kArrowModuleFile[] = "libtemper_arrow.so";
 inline constexpr char kArrowModuleEntry[] = "TemperReadArrow";
 
+// Writing a row stops past this size, and `add` gets what there is, to refuse.
+inline constexpr int64_t kMaxArrowRowBytes = int64_t{64} << 20;
+
 // Hands each row to `add` as a JSON object, until `add` returns false. Null
 // fields are left out at every depth, because Arrow fills in those that only
-// other rows have. Sets `error` if the file cannot be read.
+// other rows have. Sets `error` if the file cannot be read, or takes more than
+// `max_memory` bytes to decode.
 extern "C" void TemperReadArrow(const std::string& path, bool parquet,
+                                int64_t max_memory,
                                 const std::function<bool(std::string)>& add,
                                 std::string& error);
 

@@ -12,7 +12,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
 #include "io/json.h"
@@ -24,6 +23,9 @@ namespace {
 
 // The header is looked for in this many first lines.
 constexpr size_t kHeaderLines = 32;
+
+// A spreadsheet has at most 16,384 columns.
+constexpr size_t kMaxCells = 100'000;
 
 // No line holds it, so a table of one column needs no quotes around commas.
 constexpr char kNoSeparator = '\n';
@@ -45,13 +47,14 @@ class RowSplitter {
  public:
   explicit RowSplitter(Dialect dialect) : dialect_(dialect) {}
 
-  // Returns false if a closing quote is followed by more text.
+  // Returns false if a closing quote is followed by more text. Stops once there
+  // are more than kMaxCells.
   bool AddLine(std::string_view line) {
     bytes_ += std::ssize(line) + 1;
     if (in_quotes_) cells_.back() += '\n';
     while (true) {
       if (!TakeCell(line)) return false;
-      if (line.empty()) return true;
+      if (line.empty() || cells_.size() > kMaxCells) return true;
       line.remove_prefix(1);
       if (dialect_.spaced) absl::ConsumePrefix(&line, " ");
     }
@@ -84,10 +87,11 @@ class RowSplitter {
   bool TakeQuoted(std::string_view& line) {
     size_t close = line.find('"');
     while (close < line.size() && line.substr(close).starts_with("\"\"")) {
-      close = line.find('"', close + 2);
+      cells_.back() += line.substr(0, close + 1);
+      line.remove_prefix(close + 2);
+      close = line.find('"');
     }
-    cells_.back() +=
-        absl::StrReplaceAll(line.substr(0, close), {{"\"\"", "\""}});
+    cells_.back() += line.substr(0, close);
     in_quotes_ = close == std::string_view::npos;
     line.remove_prefix(in_quotes_ ? line.size() : close + 1);
     while (line.starts_with(' ')) line.remove_prefix(1);
@@ -198,6 +202,7 @@ class Table {
           "quoted cell twice: \"\".",
           row_.cells().size()));
     }
+    ABSL_RETURN_IF_ERROR(CheckWidth(row_.cells()));
     if (row_.bytes() > kMaxRecordBytes) {
       return Problem(absl::StrCat("the row is longer than ",
                                   HumanBytes(kMaxRecordBytes),
@@ -217,7 +222,14 @@ class Table {
     return Refuse("%s:%d: %s", path_, first_line_, problem);
   }
 
+  absl::Status CheckWidth(const Cells& cells) const {
+    if (cells.size() <= kMaxCells) return absl::OkStatus();
+    return Problem(absl::StrCat("the line has more than the limit of ",
+                                WithCommas(kMaxCells), " cells."));
+  }
+
   absl::Status CheckNames() const {
+    ABSL_RETURN_IF_ERROR(CheckWidth(header_.names));
     std::set<std::string_view> seen;
     for (const std::string& name : header_.names) {
       if (!name.empty() && !seen.insert(name).second) {

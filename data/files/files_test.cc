@@ -239,6 +239,13 @@ TEST(RecordsTest, EachLineOfTextIsARow) {
   EXPECT_THAT(read.lines, ElementsAre(1, 3));
 }
 
+TEST(RecordsTest, LimitsTheCellsOfAHeaderAndOfARow) {
+  const std::string commas(100'000, ',');
+  EXPECT_TRUE(Refused(Read("r.csv", "q" + commas), {"r.csv:1", "100,000"}));
+  EXPECT_TRUE(
+      Refused(Read("r.csv", "q,a\nx" + commas), {"r.csv:2", "100,000"}));
+}
+
 // Written by tools/peer/make_arrow_fixtures.py.
 constexpr const char* kArrowFiles[] = {"types.parquet", "types.arrow",
                                        "types.feather"};

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "data/files/arrow_module.h"
 #include "data/files/csv_records.h"
+#include "io/byte_source.h"
 #include "io/file.h"
 #include "io/json.h"
 #include "io/text_file.h"
@@ -51,6 +52,9 @@ absl::Status ReadTextRecords(const std::filesystem::path& path,
   return reader.status();
 }
 
+// What Arrow may take beyond the most that a file may expand to.
+constexpr int64_t kDecodingBytes = int64_t{448} << 20;
+
 // Never closed: Arrow keeps threads and caches.
 void* OpenArrowModule() {
   std::error_code error;
@@ -71,20 +75,35 @@ absl::Status ReadArrowRecords(const std::filesystem::path& path,
         "program from where it was built or installed.",
         path.string(), dlerror()));
   }
+  static_assert(kMaxArrowRowBytes == kMaxRecordBytes);
+  std::error_code unreadable;  // Arrow will say why.
+  const auto size = std::filesystem::file_size(path, unreadable);
+  const int64_t file_bytes = unreadable ? 0 : static_cast<int64_t>(size);
+  const int64_t max_bytes =
+      io::kExpansionGraceBytes + io::kMaxExpansion * file_bytes;
   absl::Status status;
   int64_t rows = 0;
+  int64_t bytes = 0;
   const auto add = [&](std::string json) {
     ++rows;
-    status = std::cmp_greater(json.size(), kMaxRecordBytes)
-                 ? Refuse("%s:%d: the row is longer than %s.", path.string(),
-                          rows, HumanBytes(kMaxRecordBytes))
-                 : sink.add({.line = rows, .json = std::move(json)});
+    bytes += std::ssize(json);
+    if (std::ssize(json) > kMaxRecordBytes) {
+      status = Refuse("%s:%d: the row is longer than %s.", path.string(), rows,
+                      HumanBytes(kMaxRecordBytes));
+    } else if (bytes > max_bytes) {
+      status = Refuse(
+          "%s: expands to more than %d times its size, which is the limit. If "
+          "the file is sound, save it as JSON Lines.",
+          path.string(), io::kMaxExpansion);
+    } else {
+      status = sink.add({.line = rows, .json = std::move(json)});
+    }
     return status.ok();
   };
   std::string error;
   const bool parquet = format == FileFormat::kParquet;
-  reinterpret_cast<decltype(&TemperReadArrow)>(entry)(path.string(), parquet,
-                                                      add, error);
+  reinterpret_cast<decltype(&TemperReadArrow)>(entry)(
+      path.string(), parquet, max_bytes + kDecodingBytes, add, error);
   if (error.empty()) return status;
   return Refuse("%s: cannot be read as %s: %s", path.string(),
                 parquet ? "Parquet" : "Arrow", error);

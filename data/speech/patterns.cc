@@ -17,6 +17,11 @@ using Spellings = std::array<std::string_view, 5>;
 constexpr Spellings kOpeners = {"_OP_", "{", "(", "[", "<"};
 constexpr Spellings kClosers = {"_CL_", "}", ")", "]", ">"};
 
+// Of all the paths that are written on the way to the result.
+constexpr size_t kMaxWrittenBytes = size_t{256} << 20;
+// Each counts as at least this long.
+constexpr size_t kPathOverheadBytes = 32;
+
 // Returns the length of the bracket that `text` starts with, or 0.
 size_t BracketLength(std::string_view text, const Spellings& spellings) {
   for (const std::string_view spelling : spellings) {
@@ -26,7 +31,9 @@ size_t BracketLength(std::string_view text, const Spellings& spellings) {
 }
 
 bool ReadDigits(std::string_view text, int64_t& number) {
-  return std::ranges::all_of(text, absl::ascii_isdigit) &&
+  constexpr size_t kMaxDigits = 19;
+  return text.size() <= kMaxDigits &&
+         std::ranges::all_of(text, absl::ascii_isdigit) &&
          absl::SimpleAtoi(text, &number);
 }
 
@@ -62,6 +69,24 @@ std::vector<std::string> Alternatives(std::string_view inside) {
 absl::StatusOr<std::vector<std::string>> ExpandPattern(
     std::string_view pattern) {
   std::vector<std::string> paths = {""};
+  size_t written = 0;
+  const auto extend = [&](std::string_view before,
+                          const std::vector<std::string>& parts) {
+    if (std::ssize(paths) * std::ssize(parts) > kMaxExpandedPaths) {
+      return Refuse("%s: stands for more than %d paths.", pattern,
+                    kMaxExpandedPaths);
+    }
+    for (const std::string& path : std::exchange(paths, {})) {
+      for (const std::string& part : parts) {
+        paths.push_back(absl::StrCat(path, before, part));
+        written += std::max(paths.back().size(), kPathOverheadBytes);
+        if (written <= kMaxWrittenBytes) continue;
+        return Refuse("%s: expanding it takes more than %d MiB of paths.",
+                      pattern, kMaxWrittenBytes >> 20);
+      }
+    }
+    return absl::OkStatus();
+  };
   // The text before `done` is in `paths`. The last opener is [open, inside).
   size_t done = 0;
   size_t open = std::string_view::npos;
@@ -75,24 +100,15 @@ absl::StatusOr<std::vector<std::string>> ExpandPattern(
       inside = next;
     } else if (closer > 0 && open != std::string_view::npos) {
       const auto parts = Alternatives(pattern.substr(inside, at - inside));
-      if (std::ssize(paths) * std::ssize(parts) > kMaxExpandedPaths) {
-        return Refuse("%s: stands for more than %d paths.", pattern,
-                      kMaxExpandedPaths);
-      }
       if (!parts.empty()) {
-        const std::string_view before = pattern.substr(done, open - done);
-        for (const std::string& path : std::exchange(paths, {})) {
-          for (const std::string& part : parts) {
-            paths.push_back(absl::StrCat(path, before, part));
-          }
-        }
+        ABSL_RETURN_IF_ERROR(extend(pattern.substr(done, open - done), parts));
         done = next;
       }
       open = std::string_view::npos;
     }
     at = next;
   }
-  for (std::string& path : paths) path += pattern.substr(done);
+  ABSL_RETURN_IF_ERROR(extend(pattern.substr(done), {""}));
   return paths;
 }
 

@@ -382,6 +382,8 @@ TEST(PatternTest, ExpandsAsNemoDoes) {
   EXPECT_THAT(Must(ExpandPattern("x (1)/{a,b}[9..10]")),
               ElementsAre("x (1)/a9", "x (1)/a10", "x (1)/b9", "x (1)/b10"));
   EXPECT_TRUE(Refused(ExpandPattern("{0..99999999999}"), {"more than"}));
+  EXPECT_TRUE(Refused(ExpandPattern("{0..99999}" + std::string(4000, 'a')),
+                      {"256 MiB"}));
   EXPECT_EQ(ShardNumber("v_1/audio_2_013.v4.tar"), 13);
   EXPECT_EQ(ShardNumber("v_1/audio.tar"), std::nullopt);
 }
