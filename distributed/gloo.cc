@@ -145,6 +145,8 @@ struct GlooNetwork::State {
   Placement placement;
   // Beyond the supervisor's, which can say who is to blame.
   std::chrono::milliseconds timeout;
+  // The supervisor cannot see a GPU wait, so its backend keeps the time itself.
+  std::chrono::milliseconds device_timeout;
   c10::intrusive_ptr<c10d::Store> store;
   std::vector<std::shared_ptr<gloo::transport::Device>> devices;
 };
@@ -157,7 +159,8 @@ GlooNetwork::~GlooNetwork() = default;
 absl::StatusOr<std::unique_ptr<GlooNetwork>> GlooNetwork::Open(
     const Placement& placement, const Patience& patience) {
   auto state = std::make_unique<State>(
-      State{placement, 2 * patience.timeout + patience.silence});
+      State{placement, 2 * patience.timeout + patience.silence,
+            patience.timeout + patience.silence});
   c10d::TCPStoreOptions options;
   options.port = placement.master_port;
   options.isServer = placement.rank == 0 && !placement.agent_store;
@@ -249,7 +252,7 @@ absl::StatusOr<std::unique_ptr<Group>> GlooNetwork::MakeGroup(
         backend.Make(c10::make_intrusive<c10d::PrefixStore>(
                          "GPUs of " + NameRanks(members), state_->store),
                      {members, static_cast<int>(own - members.begin()),
-                      state_->timeout, state_->placement.loopback}),
+                      state_->device_timeout, state_->placement.loopback}),
         &monitor);
   }));
   return group;

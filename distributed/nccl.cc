@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <mutex>
 #include <string>
 
 #include "distributed/channel.h"
@@ -18,12 +19,23 @@ namespace {
       std::rethrow_exception(thrown);
     } catch (const std::exception& error) {
       const std::string what = error.what();
-      std::fprintf(stderr, "\nerror: %s\n",
-                   what.substr(0, what.find('\n')).c_str());
+      std::fprintf(
+          stderr, "\nerror: %s\n",
+          what.substr(0, what.find("\nException raised from")).c_str());
       std::_Exit(1);
     }
   }
   std::abort();
+}
+
+void Configure(bool loopback) {
+  // Other modes let the GPU go on with what a failed operation left behind.
+  setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3", /*replace=*/1);
+  // Otherwise c10d polls the store, and complains once rank 0 has left.
+  setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
+  setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", /*replace=*/0);
+  if (loopback) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+  std::set_terminate(ReportAndExit);
 }
 
 class NcclBackend final : public DeviceBackend {
@@ -31,14 +43,8 @@ class NcclBackend final : public DeviceBackend {
   c10::intrusive_ptr<c10d::Backend> Make(
       const c10::intrusive_ptr<c10d::Store>& store,
       const Request& request) const override {
-    // Other modes let the GPU go on with what a failed operation left behind.
-    setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3", /*replace=*/1);
-    // Otherwise c10d polls the store, and complains once rank 0 has left.
-    setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
-    setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", /*replace=*/0);
-    if (request.loopback) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-    std::set_terminate(ReportAndExit);
-
+    static std::once_flag configured;
+    std::call_once(configured, Configure, request.loopback);
     // So that a gather does not queue behind the products that it overlaps.
     const auto options = c10d::ProcessGroupNCCL::Options::create(
         /*is_high_priority_stream=*/true);

@@ -7,7 +7,9 @@ source "$(dirname "$(readlink -f "$0")")/stage.sh" "$@"
 
 listing=$(needed_libraries)
 mapfile -t libraries <<<"$listing"
+flavour=
 for library in "${libraries[@]}"; do
+  if [[ $library == */libtorch_cuda.so ]]; then flavour=-cuda; fi
   # MKL opens its kernels for the CPU at hand by name.
   if [[ $library == */libmkl_core.so* ]]; then
     libraries+=("${library%/*}"/libmkl_{avx*,def,mc3,vml_*}.so.*)
@@ -25,7 +27,14 @@ for library in "${libraries[@]}"; do
   find -L "${library%/*}" -maxdepth 1 -samefile "$library" ! -name "${library##*/}" \
     -exec sh -c 'ln -sfn "$0" "$1/${2##*/}"' "${library##*/}" "$stage/lib" {} \;
   package=$(package_field extracted_package_dir "$library")
-  if [[ -d $package/info/licenses ]]; then
+  if [[ $library == */site-packages/* ]]; then
+    # A wheel's record lists its files.
+    record=$(grep -l "/${library##*/}," "${library%%/site-packages/*}"/site-packages/*/RECORD)
+    wheel=$(basename "${record%.dist-info/*}")
+    mkdir -p "$stage/share/licenses/$wheel"
+    find "${record%/*}" -type f \( -iname 'licen[cs]e*' -o -name 'NOTICE*' \) \
+      -exec cp -t "$stage/share/licenses/$wheel" {} +
+  elif [[ -d $package/info/licenses ]]; then
     cp -rT "$package/info/licenses" "$stage/share/licenses/${package##*/}"
   elif [[ -d ${library%/lib/*}/share/licenses ]]; then
     cp -rT "${library%/lib/*}/share/licenses" "$stage/share/licenses"
@@ -38,7 +47,7 @@ if ldd "$stage"/bin/* "$stage/lib/${built[1]##*/}" | grep '=>' | grep -vF "$stag
   fail "the archive would lack these libraries."
 fi
 
-archive="temper-$version-linux-x86_64.tar.gz"
+archive="temper-$version$flavour-linux-x86_64.tar.gz"
 tar --create --directory "$work" --sort=name --owner=0 --group=0 "${stage##*/}" |
   pigz >"$work/$archive"
 mv "$work/$archive" "$output"

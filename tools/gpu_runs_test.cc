@@ -123,8 +123,18 @@ TEST_F(GpuRunsTest, ARunThatLackedBf16GoesOnWithIt) {
 }
 
 TEST_F(GpuRunsTest, FullDeterminismRepeatsEveryBit) {
+  // FlashAttention's sums have no fixed order once keys fill several blocks.
+  std::string text;
+  for (int i = 0; i < 300; ++i) absl::StrAppend(&text, i, " ");
+  const std::string row = json{{"text", text}}.dump() + "\n";
+  bench_.Write("long.jsonl", row + row);
   const Words run =
-      OnGpus(std::min(gpus_, 2)) + Words{"bf16=true", "full_determinism=true"};
+      OnGpus(std::min(gpus_, 2)) + Words{"train_dataset=long.jsonl",
+                                         "cutoff_len=512",
+                                         "micro_batch_size=1",
+                                         "max_steps=2",
+                                         "bf16=true",
+                                         "full_determinism=true"};
   bench_.Train("a", run);
   bench_.Train("b", run);
   EXPECT_TRUE(bench_.Read("a/model.safetensors") ==

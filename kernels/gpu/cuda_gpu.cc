@@ -9,6 +9,7 @@
 
 #include "ATen/Context.h"
 #include "ATen/ops/empty.h"
+#include "ATen/ops/from_blob.h"
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "c10/cuda/CUDACachingAllocator.h"
@@ -34,7 +35,8 @@ class CudaGpu final : public Gpu {
   at::Tensor Upload(const at::Tensor& x) override {
     if (!x.is_cpu()) return x;
     transferring_ = true;
-    return Pin(x).to(id(), x.scalar_type(), /*non_blocking=*/true);
+    const at::Tensor pinned = x.is_pinned() ? x : PinnedLike(x).copy_(x);
+    return pinned.to(id(), x.scalar_type(), /*non_blocking=*/true);
   }
 
   at::Tensor Download(const at::Tensor& x) override {
@@ -46,8 +48,15 @@ class CudaGpu final : public Gpu {
     if (std::exchange(transferring_, false)) Stream().synchronize();
   }
 
+  // LibTorch's own pinned memory comes in powers of two, up to twice the size.
   at::Tensor Pin(const at::Tensor& x) override {
-    return x.is_pinned() ? x : PinnedLike(x).copy_(x);
+    if (x.numel() == 0) return x;
+    void* memory = nullptr;
+    C10_CUDA_CHECK(cudaMallocHost(&memory, x.nbytes()));
+    return at::from_blob(
+               memory, x.sizes(), [](void* own) { cudaFreeHost(own); },
+               x.options())
+        .copy_(x);
   }
 
   MemoryStats memory() const override {

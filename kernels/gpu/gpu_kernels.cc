@@ -93,8 +93,7 @@ class GpuKernels final : public Kernels {
   void GatherBackward(const Tensor& d_output, const Tensor& indices,
                       const Tensor& d_table) override {
     if (!d_table.defined()) return;
-    // The deterministic algorithm takes only 64-bit indices.
-    d_table.index_add_(0, gpu_.Upload(indices.to(at::kLong)),
+    d_table.index_add_(0, gpu_.Upload(indices),
                        d_output.to(d_table.scalar_type()));
   }
 

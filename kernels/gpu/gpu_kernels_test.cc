@@ -97,8 +97,14 @@ class GpuKernelsTest : public testing::TestWithParam<at::ScalarType> {
   // The widths reach every size of team, and rows that are not aligned.
   void CheckRows(
       const std::function<Tensors(Kernels&, Inputs&, int64_t, int64_t)>& run) {
-    for (const auto& [rows, columns] : std::vector<std::pair<int64_t, int64_t>>{
-             {0, 18}, {1, 6}, {37, 128}, {9, 27}, {70, 576}, {3, 9001}}) {
+    for (const auto& [rows, columns] :
+         std::vector<std::pair<int64_t, int64_t>>{{0, 18},
+                                                  {1, 6},
+                                                  {37, 128},
+                                                  {9, 27},
+                                                  {70, 576},
+                                                  {3, 9001},
+                                                  {2, 151936}}) {
       SCOPED_TRACE(testing::Message() << rows << " by " << columns);
       Check(1, rows + columns,
             [&](Kernels& k, Inputs& in) { return run(k, in, rows, columns); });

@@ -1,8 +1,8 @@
 """LoRA on Qwen3's shapes with random weights, beside Transformers with PEFT.
 
 Rank 16 on all seven projections, in bf16, on one GPU. A step is four micro-batches
-of two rows. Both sides get the same weights and rows, so their first losses must
-agree. The first two steps are not timed.
+of two rows. Both sides get the same weights, adapter and rows. The first two steps
+are not timed, and their losses and gradient norms must agree.
 """
 
 import argparse
@@ -23,7 +23,8 @@ HERE = Path(__file__).resolve().parent
 TOKENIZER = HERE.parents[1] / "regression/cases/data/timed_model"
 ROWS_A_STEP = 8
 UNTIMED_STEPS = 2
-LOSS_TOLERANCE = 0.01
+# With random weights the loss hardly depends on the layers, but the norm does.
+TOLERANCES = {"lm loss": 0.002, "grad-norm": 0.03}
 
 Json = dict[str, Any]
 
@@ -37,7 +38,7 @@ SHAPES = {
 
 
 def prepare(folder: Path, arguments: argparse.Namespace) -> None:
-    """Writes the model without its weights, the data, and the trainer's config."""
+    """Writes the model without weights, the data, and the trainer's config."""
     model = folder / "model"
     shutil.copytree(TOKENIZER, model)
     config = {
@@ -59,7 +60,10 @@ def prepare(folder: Path, arguments: argparse.Namespace) -> None:
         "model": str(model),
         "train_dataset": str(folder / "rows.jsonl"),
         "output_dir": str(folder / "run"),
-        "peft_config": {"name": "lora", "r": 16, "lora_alpha": 32, "lora_dropout": 0},
+        "peft_config": {
+            "name": "lora",
+            "adapter_name_or_path": str(folder / "adapter"),
+        },
         "device": arguments.device,
         "bf16": arguments.device == "cuda",
         "nproc_per_node": 1,
@@ -111,8 +115,13 @@ def compare(folder: Path, arguments: argparse.Namespace) -> None:
     peer_speed, peer_peak = show("Transformers with PEFT", theirs, tokens)
     memory = f", in {peak / peer_peak:.0%} of the memory" if peer_peak else ""
     print(f"Temper has {speed / peer_speed:.2f} times the speed{memory}.")
-    if not abs(ours[0]["lm loss"] / theirs[0]["lm loss"] - 1) <= LOSS_TOLERANCE:
-        raise SystemExit("The first losses differ.")
+    for metric, tolerance in TOLERANCES.items():
+        gaps = [
+            abs(ours[i][metric] / theirs[i][metric] - 1) for i in range(UNTIMED_STEPS)
+        ]
+        print(f"{metric} differs by {', '.join(f'{gap:.1e}' for gap in gaps)}.")
+        if not all(gap <= tolerance for gap in gaps):
+            raise SystemExit(f"That is more than {tolerance}.")
 
 
 def main() -> None:

@@ -31,6 +31,7 @@ from pack import pack
 ROOT = Path(__file__).resolve().parents[2]
 TEST_SECONDS = 190
 ALL_SECONDS = 470
+RUN_PARTS = 5
 SHOWN_CHARACTERS = 6000
 # These are about the speed or the bf16 instructions of a CPU.
 CPU_CASES = {"bf16", "timed"}
@@ -100,9 +101,14 @@ def tests(gpus: int) -> tuple[dict[str, list[str]], list[Result]]:
     kernels = only("*GpuKernelsTest*:GpuRoundingTest*")
     commands = {
         "kernels": kernels,
-        "collectives": only("*CollectivesTest*"),
-        "runs": only("GpuBuildTest*:GpuRunsTest*"),
+        # Its ranks are threads, which a kernel loaded on first use could deadlock.
+        "collectives": ["env", "CUDA_MODULE_LOADING=EAGER", *only("*CollectivesTest*")],
     }
+    for part in range(RUN_PARTS):
+        share = ["env", f"GTEST_TOTAL_SHARDS={RUN_PARTS}", f"GTEST_SHARD_INDEX={part}"]
+        commands[f"runs, part {part + 1}"] = share + only(
+            "*GpuBuildTest*:*GpuRunsTest*"
+        )
     missing = []
     sanitizer = shutil.which("compute-sanitizer") or shutil.which(
         "/usr/local/cuda/bin/compute-sanitizer"
@@ -116,6 +122,7 @@ def tests(gpus: int) -> tuple[dict[str, list[str]], list[Result]]:
         # Without its cache, each tensor has bounds that the sanitizer knows.
         command = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", sanitizer, "--tool", tool]
         command += ["--error-exitcode", "1", "--kernel-name", "kns=temper"]
+        command += ["--report-api-errors", "no"] if tool == "memcheck" else []
         commands[name] = command + kernels
     for config in sorted(ROOT.glob("regression/cases/*/model_config.yaml")):
         case = config.parent

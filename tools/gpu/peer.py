@@ -1,6 +1,6 @@
 """Transformers with PEFT, for benchmark.py: `peer.py make|train FOLDER`.
 
-FOLDER holds the trainer's config.yaml, in JSON. `make` draws the model's weights.
+FOLDER holds the trainer's config.yaml, in JSON. `make` draws the model and adapter.
 `train` takes the micro-batches of batches.jsonl, and prints the trainer's metrics.
 """
 
@@ -15,7 +15,7 @@ from typing import Any
 sys.path.append(str(Path(__file__).resolve().parents[2] / "python"))
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 Json = dict[str, Any]
@@ -27,6 +27,11 @@ def make(settings: Json) -> None:
     with torch.device(settings["device"]):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(settings["model"], max_shard_size="4GB")
+    lora = LoraConfig(
+        r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
+    adapter = settings["peft_config"]["adapter_name_or_path"]
+    get_peft_model(model, lora).save_pretrained(adapter)
 
 
 def load(settings: Json) -> Any:
@@ -35,11 +40,9 @@ def load(settings: Json) -> Any:
         dtype=torch.bfloat16 if settings["bf16"] else torch.float32,
         attn_implementation="sdpa",
     )
-    lora = settings["peft_config"]
-    config = LoraConfig(
-        r=lora["r"], lora_alpha=lora["lora_alpha"], target_modules="all-linear"
-    )
-    return get_peft_model(model.to(settings["device"]), config).train()
+    adapter = settings["peft_config"]["adapter_name_or_path"]
+    model = model.to(settings["device"])
+    return PeftModel.from_pretrained(model, adapter, is_trainable=True).train()
 
 
 def train(model: Any, settings: Json, batches: list[Json]) -> list[Json]:
@@ -60,11 +63,15 @@ def train(model: Any, settings: Json, batches: list[Json]) -> list[Json]:
                 )
             loss.backward()
             total += loss.detach()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
         peak = torch.cuda.max_memory_allocated() if device == "cuda" else 0
-        metrics = {"lm loss": total.item(), "mem-max-allocated-bytes": peak}
+        metrics = {
+            "lm loss": total.item(),
+            "grad-norm": norm.item(),
+            "mem-max-allocated-bytes": peak,
+        }
         steps.append(metrics | {"iteration-time": time.monotonic() - start})
     return steps
 
