@@ -1,0 +1,120 @@
+# To repeat this run: trainer dpo run.yaml output_dir=NEW_FOLDER
+config_version: 1
+seed: 42
+model: base
+model_revision: main
+model_class: llm
+init_config:
+  name: init_on_default
+peft_config:
+  name: lora
+  r: 2
+  lora_alpha: 16.0
+  lora_dropout: 0.05
+  target_modules: [all]
+  exclude_modules: []
+  layers_to_transform: []
+  layers_pattern: []
+  rank_pattern: {}
+  alpha_pattern: {}
+  use_rslora: false
+  use_dora: true
+  modules_to_save: []
+  init_lora_weights: "true"
+  adapter_name_or_path: []
+  fold_scales: false
+  export_dir: null
+  export_size: 5.0
+  infer_dtype: auto
+  merge_base: dequantized
+quant_config: null
+adapter: null
+mtp_num_layers: 0
+trust_remote_code: false
+custom_chat_template: null
+chat_template_kwargs: null
+template_date: "2026-12-25T15:37:15"
+train_on: all
+language: null
+task: transcribe
+audio_context: null
+train_dataset: pairs.jsonl
+eval_dataset: pairs.jsonl
+eval_size: 0.0
+columns: {}
+cutoff_len: 2048
+batching_strategy:
+  name: normal
+micro_batch_size: 2
+global_batch_size: 2
+num_train_epochs: 3.0
+max_steps: 5
+shuffle: true
+learning_rate: 0.02
+max_grad_norm: 1.0
+optim_config:
+  name: muon
+  wd: 0.1
+  momentum: 0.95
+  nesterov: true
+  ns_steps: 5
+  adamw_betas: [0.9, 0.95]
+  adamw_eps: 1.0e-08
+  lr: null
+lr_scheduler_config:
+  name: constant
+  warmup_steps: 0
+  warmup_ratio: 0.0
+  min_lr_ratio: 0.0
+mtp_loss_scaling_factor: 0.1
+pref_loss: sigmoid
+pref_beta: 0.1
+pref_ftx: 0.0
+simpo_gamma: 0.5
+dpo_label_smoothing: 0.0
+ld_alpha: null
+device: cpu
+nproc_per_node: null
+threads: 1
+cpu_isa: auto
+bf16: false
+kernel_config:
+  name: auto
+dist_config:
+  name: fsdp2
+  reshard_after_forward: true
+  offload_params: false
+  pin_memory: true
+enable_activation_checkpointing: false
+batching_workers: 16
+flash_attn: sdpa
+full_determinism: false
+dp_size: null
+cp_size: 1
+cp_mode: ulysses
+mp_replicate_size: 1
+mp_shard_size: null
+dist_timeout: 18000
+output_dir: dpo
+overwrite_output_dir: false
+resume_from_checkpoint: null
+save_steps: 3
+save_epochs: null
+save_minutes: 30.0
+save_total_limit: null
+save_ckpt_as_hf: false
+eval_steps: null
+logging_steps: 1
+message: null
+prompt: null
+prompts: null
+max_new_tokens: 128
+temperature: 0.0
+top_p: 1.0
+top_k: 0
+lora_paths: []
+lora_target_modules: []
+max_lora_rank: null
+rank: null
+world_size: null
+format: null
