@@ -44,6 +44,9 @@ absl::Status FileError(const std::filesystem::path& path,
     case EFBIG:
       return because(kResourceExhausted,
                      "the file is larger than this disk or `ulimit -f` allows");
+    case EBUSY:
+      return because(kInvalidArgument,
+                     "it is a mount point, or in use. Name a path inside it");
     case ELOOP:
     case ENAMETOOLONG:
       return because(kInvalidArgument, std::generic_category().message(error));

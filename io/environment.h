@@ -10,6 +10,8 @@
 #include <initializer_list>
 #include <string>
 
+#include "absl/strings/ascii.h"
+
 namespace temper::io {
 
 // Returns the value of the first of `names` that has one, or "".
@@ -31,6 +33,12 @@ inline std::string ExpandHome(std::string path) {
     home = user != nullptr ? user->pw_dir : ".";
   }
   return path.replace(0, 1, home);
+}
+
+// Whether a variable's value means yes.
+inline bool IsOn(const std::string& value) {
+  const std::string word = absl::AsciiStrToLower(value);
+  return word == "1" || word == "on" || word == "true" || word == "yes";
 }
 
 }  // namespace temper::io

@@ -156,9 +156,9 @@ Response FakeHub::ServeTree(const Request& request, const Files& files) const {
     entries.push_back(
         absl::StrCat(R"({"type":"file","path":")", file->first, "\"}"));
     if (entries.size() == kPageFiles) {
-      response.headers["Link"] =
-          absl::StrCat("<", hub_.url(), request.path, "&cursor=", file->first,
-                       ">; rel=\"next\"");
+      response.headers["Link"] = absl::StrCat(
+          "<", hub_.url(), ">; rel=\"first\", <", hub_.url(), request.path,
+          "&cursor=", file->first, ">; rel=\"next\"");
     }
   }
   response.body = absl::StrCat("[", absl::StrJoin(entries, ","), "]");

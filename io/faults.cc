@@ -1,5 +1,6 @@
 #include "io/faults.h"
 
+#include <fcntl.h>
 #include <sys/types.h>
 
 #include <cerrno>
@@ -11,12 +12,16 @@ namespace {
 std::optional<Fault::Options> active;
 
 bool Strikes() {
-  if (!active || active->after_calls-- != 0) return false;
+  if (!active) return false;
+  const int left = active->after_calls--;
+  if (active->lasting ? left > 0 : left != 0) return false;
   errno = active->error;
   return true;
 }
 
-size_t Accepted(size_t size) { return active ? (size + 1) / 2 : size; }
+size_t Accepted(size_t size) {
+  return active && active->short_writes ? (size + 1) / 2 : size;
+}
 
 }  // namespace
 
@@ -26,6 +31,12 @@ bool Fault::struck() const { return active->after_calls < 0; }
 
 // The names are those of the linker's --wrap.
 extern "C" {
+
+int __real_open(const char* path, int flags, mode_t mode);
+int __wrap_open(const char* path, int flags, mode_t mode) {
+  const bool writes = (flags & O_ACCMODE) != O_RDONLY;
+  return writes && Strikes() ? -1 : __real_open(path, flags, mode);
+}
 
 ssize_t __real_write(int file, const void* bytes, size_t size);
 ssize_t __wrap_write(int file, const void* bytes, size_t size) {
@@ -37,8 +48,8 @@ ssize_t __wrap_pwrite(int file, const void* bytes, size_t size, off_t at) {
   return Strikes() ? -1 : __real_pwrite(file, bytes, Accepted(size), at);
 }
 
-int __real_fsync(int file);
-int __wrap_fsync(int file) { return Strikes() ? -1 : __real_fsync(file); }
+// A real sync would only slow the tests.
+int __wrap_fsync(int /*file*/) { return Strikes() ? -1 : 0; }
 
 int __real_rename(const char* from, const char* to);
 int __wrap_rename(const char* from, const char* to) {

@@ -1,4 +1,4 @@
-// Makes this process's writes, syncs and renames fail, for tests:
+// Makes this process's opening for writing, writes, syncs and renames fail:
 //
 //   const Fault fault({.after_calls = 2, .error = ENOSPC});
 //   EXPECT_FALSE(WriteFile(path, bytes).ok());
@@ -11,14 +11,16 @@
 
 namespace temper::io {
 
-// Keep one alive at a time. While it lives, every write is cut to half its
-// size, so that a failure can come midway. Not thread-safe.
+// For tests. Keep one alive at a time. Not thread-safe.
 class Fault {
  public:
   struct Options {
-    int after_calls = 0;   // So many succeed; the next one alone fails.
+    int after_calls = 0;   // So many succeed; the next one fails.
     int error = 0;         // Its errno.
     bool can_swap = true;  // Whether renameat2 works. On NFS it does not.
+    bool lasting = false;  // Whether all later calls fail too.
+    // Cuts every write to half its size, so that a failure can come midway.
+    bool short_writes = true;
   };
 
   explicit Fault(Options options);

@@ -10,6 +10,7 @@
 #include <random>
 #include <system_error>
 
+#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 
@@ -25,11 +26,34 @@ fs::path FolderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+// Returns how the names of the temporaries for `path` start.
+std::string TemporaryPrefix(const fs::path& path) {
+  return absl::StrCat(".", absl::ComputeCrc32c(path.filename().native()), "-");
+}
+
 // The name is random because hosts that share a folder repeat process ids.
 fs::path TemporaryBeside(const fs::path& path) {
   std::random_device random;
-  return FolderOf(path) / absl::StrCat(".", absl::Hex(random()),
-                                       absl::Hex(random()), kTemporarySuffix);
+  return FolderOf(path) / absl::StrCat(TemporaryPrefix(path),
+                                       absl::Hex(random()), absl::Hex(random()),
+                                       kTemporarySuffix);
+}
+
+absl::Status RemoveStale(const fs::path& folder, std::string_view prefix) {
+  if (!IsFolder(folder)) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> paths, ListFolder(folder));
+  for (const fs::path& path : paths) {
+    const std::string name = path.filename();
+    if (!name.starts_with(prefix) || !name.ends_with(kTemporarySuffix))
+      continue;
+    // NFS locks only a file that is open for writing.
+    const absl::StatusOr<Descriptor> opened =
+        Descriptor::Open(path, IsFolder(path) ? O_RDONLY : O_RDWR);
+    if (opened.ok() && opened->Lock(/*wait=*/false)) {
+      ABSL_RETURN_IF_ERROR(Remove(path));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status SyncFolder(const fs::path& folder) {
@@ -158,8 +182,15 @@ absl::Status CopyFile(const fs::path& from, const fs::path& to) {
 
 absl::StatusOr<AtomicFolder> AtomicFolder::Create(const fs::path& path) {
   fs::path target = path.has_filename() ? path : path.parent_path();
-  fs::path staging = TemporaryBeside(target);
   std::error_code error;
+  // A link stays, since it says which disk the folder is to be on.
+  if (IsFolder(target) && fs::is_symlink(target, error)) {
+    target = fs::canonical(target, error);
+    if (error) return FileError(path, "write", error.value());
+  }
+  // What a killed writer of this folder left may be as large as a model.
+  RemoveStale(FolderOf(target), TemporaryPrefix(target)).IgnoreError();
+  fs::path staging = TemporaryBeside(target);
   fs::create_directories(staging, error);
   if (error) return FileError(path, "make the folder", error.value());
   ABSL_ASSIGN_OR_RETURN(
@@ -180,7 +211,9 @@ absl::Status AtomicFolder::Commit() {
                 RENAME_EXCHANGE) != 0) {
     // There is nothing to replace, or this file system cannot swap.
     old = TemporaryBeside(path_);
-    Rename(path_, old).IgnoreError();
+    if (std::rename(path_.c_str(), old.c_str()) != 0 && errno != ENOENT) {
+      return FileError(path_, "write", errno);
+    }
     if (absl::Status renamed = Rename(staging_, path_); !renamed.ok()) {
       Rename(old, path_).IgnoreError();
       return renamed;
@@ -192,18 +225,7 @@ absl::Status AtomicFolder::Commit() {
 }
 
 absl::Status RemoveStaleTemporaries(const fs::path& folder) {
-  if (!IsFolder(folder)) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> paths, ListFolder(folder));
-  for (const fs::path& path : paths) {
-    if (!path.native().ends_with(kTemporarySuffix)) continue;
-    // NFS locks only a file that is open for writing.
-    const absl::StatusOr<Descriptor> opened =
-        Descriptor::Open(path, IsFolder(path) ? O_RDONLY : O_RDWR);
-    if (opened.ok() && opened->Lock(/*wait=*/false)) {
-      ABSL_RETURN_IF_ERROR(Remove(path));
-    }
-  }
-  return absl::OkStatus();
+  return RemoveStale(folder, "");
 }
 
 absl::StatusOr<Appender> Appender::Open(const fs::path& path) {

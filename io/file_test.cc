@@ -131,6 +131,27 @@ TEST(AtomicFileTest, OnlyAKilledWritersTemporariesAreStale) {
   EXPECT_THAT(Must(ListFolder(folder)), ElementsAre(path));
 }
 
+TEST(AtomicFolderTest, ClearsUpAfterAKilledWriterOfTheSameFolderOnly) {
+  const fs::path parent = ScratchDir();
+  if (fork() == 0) {
+    const AtomicFolder same = Must(AtomicFolder::Create(parent / "a"));
+    const AtomicFolder other = Must(AtomicFolder::Create(parent / "b"));
+    raise(SIGKILL);
+  }
+  wait(nullptr);
+  ASSERT_OK(WriteFolder(parent / "a", "new"));
+  EXPECT_THAT(Must(ListFolder(parent)), SizeIs(2));
+}
+
+TEST(AtomicFolderTest, FillsTheFolderThatALinkLeadsTo) {
+  const fs::path big_disk = ScratchDir();
+  const fs::path link = ScratchDir() / "link";
+  fs::create_directory_symlink(big_disk, link);
+  ASSERT_OK(WriteFolder(link, "new"));
+  EXPECT_TRUE(fs::is_symlink(link));
+  EXPECT_TRUE(IsFile(big_disk / "a"));
+}
+
 TEST(AtomicFileTest, LeavesNothingWithoutCommit) {
   const fs::path folder = ScratchDir();
   EXPECT_OK(AtomicFile::Create(folder / "file"));

@@ -15,6 +15,7 @@
 #include "io/file.h"
 #include "io/hub_cache.h"
 #include "io/hub_client.h"
+#include "io/links.h"
 #include "io/safetensors.h"
 
 namespace temper::io {
@@ -184,6 +185,7 @@ class Checkout {
     if (!IsFile(cache_.BlobPath(file.etag))) {
       ABSL_RETURN_IF_ERROR(client_.Download(file, cache_.BlobPath(file.etag)));
     }
+    cache_.Tag();
     return cache_.Link(commit_, file.name, file.etag);
   }
 
@@ -265,12 +267,31 @@ absl::Status CheckName(std::string_view name) {
       name));
 }
 
+// Checks all that might be read. Notes and data may link where they like.
+absl::Status CheckLocalModel(const fs::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> paths, ListFolder(folder));
+  std::vector<std::string> files(std::begin(kOptionalFiles),
+                                 std::end(kOptionalFiles));
+  for (const fs::path& path : paths) {
+    if (path.extension() == ".json" || path.extension() == ".safetensors") {
+      files.push_back(path.filename());
+    }
+  }
+  ABSL_RETURN_IF_ERROR(CheckLinks(folder, files));
+  // An index that is broken is refused where the weights are read.
+  const auto shards = ReadShardNames(folder / kWeightsIndexFile);
+  return shards.ok() ? CheckLinks(folder, *shards) : absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Snapshot> FetchModel(std::string_view name,
                                     std::string_view revision, ModelFiles files,
                                     const HubSettings& settings) {
-  if (IsFolder(name)) return Snapshot{.folder = name};
+  if (IsFolder(name)) {
+    ABSL_RETURN_IF_ERROR(CheckLocalModel(name));
+    return Snapshot{.folder = name};
+  }
   ABSL_RETURN_IF_ERROR(CheckName(name));
   Checkout checkout(settings, "models", name, revision,
                     files == ModelFiles::kAdapter ? kAdapterConfig : kConfig);

@@ -73,6 +73,12 @@ absl::Status HubCache::Link(std::string_view commit, std::string_view file,
   return error ? CopyFile(BlobPath(etag), link) : absl::OkStatus();
 }
 
+void HubCache::Tag() const {
+  const fs::path tag = folder_.parent_path() / "CACHEDIR.TAG";
+  if (IsFile(tag)) return;
+  WriteIfChanged(tag, "Signature: 8a477f597d28d172789f06886806bc55\n");
+}
+
 std::string HubCache::ReadRef(std::string_view revision) const {
   std::string commit = ReadFile(folder_ / "refs" / revision).value_or("");
   absl::StripAsciiWhitespace(&commit);

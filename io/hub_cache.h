@@ -8,6 +8,7 @@
 //     trees/COMMIT.json          all files of a commit, from huggingface_hub
 //     .temper/COMMIT.json        the same from us, with names alone
 //   .locks/models--OWNER--NAME/ETAG.lock
+//   CACHEDIR.TAG
 
 #ifndef TEMPER_IO_HUB_CACHE_H_
 #define TEMPER_IO_HUB_CACHE_H_
@@ -43,8 +44,11 @@ class HubCache {
   absl::Status Link(std::string_view commit, std::string_view file,
                     std::string_view etag) const;
 
-  // What follows only saves requests. Writing it may fail in silence, so that a
+  // What follows only saves work. Writing it may fail in silence, so that a
   // read-only cache works.
+
+  // Tells backup programs to leave the whole cache out.
+  void Tag() const;
 
   // Returns "" for a revision that is not known.
   std::string ReadRef(std::string_view revision) const;

@@ -55,12 +55,28 @@ std::string Between(std::string_view text, std::string_view open, char close) {
 }
 
 std::chrono::seconds AskedWait(const HttpResponse& response) {
+  std::string limit = response.Header("ratelimit");
+  std::erase(limit, ' ');
   const int64_t window =
-      response.code == 429
-          ? NumberOr(Between(response.Header("ratelimit"), ";t=", ';'), 0)
-          : 0;
+      response.code == 429 ? NumberOr(Between(limit, ";t=", ';'), 0) : 0;
   return std::chrono::seconds(std::clamp<int64_t>(
       NumberOr(response.Header("retry-after"), window), 0, kMaxWaitSeconds));
+}
+
+// Returns the URL that a Link header gives for the next page, or "".
+std::string NextPage(std::string_view links) {
+  const size_t next = links.find("\"next\"");
+  if (next == std::string_view::npos) return "";
+  return Between(links.substr(std::min(next, links.rfind('<', next))), "<",
+                 '>');
+}
+
+// A mirror's address may hold a password, which is not for messages.
+std::string WithoutLogin(std::string url) {
+  const size_t at = Origin(url).rfind('@');
+  const size_t slashes = url.find("//");
+  const size_t start = slashes < at ? slashes + 2 : 0;
+  return at == std::string::npos ? url : url.erase(start, at + 1 - start);
 }
 
 // Returns the tag without its quotes, or "" if it is unfit to name a blob.
@@ -169,12 +185,14 @@ absl::Status HubClient::CheckCode(const HttpResponse& response) {
                              "`hf auth login`) may read it"
                            : "set HF_TOKEN or run `hf auth login`";
   if (error == "GatedRepo") {
-    return absl::PermissionDeniedError(absl::StrFormat(
-        "is gated. Accept its terms at %s, and %s.", page_, log_in));
+    return absl::PermissionDeniedError(
+        absl::StrFormat("is gated. Accept its terms at %s, and %s.",
+                        WithoutLogin(page_), log_in));
   }
   if (error == "RevisionNotFound") {
     return absl::NotFoundError(absl::StrFormat(
-        "has no such revision. See its branches and tags at %s.", page_));
+        "has no such revision. See its branches and tags at %s.",
+        WithoutLogin(page_)));
   }
   // Without a token, the hub does not tell a missing name from a private one.
   if (error == "RepoNotFound" || code == 404 || (code == 401 && !has_token)) {
@@ -231,8 +249,7 @@ absl::StatusOr<Json> HubClient::GetJson(const std::string& url,
   ABSL_RETURN_IF_ERROR(Retry([&]() -> absl::Status {
     body.clear();
     ABSL_ASSIGN_OR_RETURN(const HttpResponse response, Follow(request));
-    const std::string link = response.Header("link");
-    next = absl::StrContains(link, "\"next\"") ? Between(link, "<", '>') : "";
+    next = NextPage(response.Header("link"));
     return CheckCode(response);
   }));
   absl::StatusOr<Json> answer = ParseJson(body, "");

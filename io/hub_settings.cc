@@ -1,8 +1,5 @@
 #include "io/hub_settings.h"
 
-#include <pwd.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -17,21 +14,29 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxTimeoutSeconds = 3600;
 
-fs::path Home() {
-  std::string home = FirstVariable({"HOME"});
-  if (!home.empty()) return home;
-  const passwd* user = getpwuid(getuid());
-  return user != nullptr ? user->pw_dir : ".";
+// Replaces each $NAME and ${NAME} that is set, as huggingface_hub does. They
+// reach us from files of variables, which no shell has read.
+std::string ExpandVariables(std::string text) {
+  for (size_t at = 0; (at = text.find('$', at)) != std::string::npos;) {
+    const size_t brace = text[at + 1] == '{' ? 1 : 0;
+    const size_t start = at + 1 + brace;
+    size_t end = start;
+    while (absl::ascii_isalnum(text[end]) || text[end] == '_') ++end;
+    const std::string value =
+        FirstVariable({text.substr(start, end - start).c_str()});
+    if (value.empty() || (brace == 1 && text[end] != '}')) {
+      ++at;
+    } else {
+      text.replace(at, end + brace - at, value);
+      at += value.size();
+    }
+  }
+  return text;
 }
 
 fs::path PathOr(const std::string& value, const fs::path& fallback) {
   if (value.empty()) return fallback;
-  return value.starts_with("~/") ? Home() / value.substr(2) : fs::path(value);
-}
-
-bool IsOn(const std::string& value) {
-  const std::string word = absl::AsciiStrToLower(value);
-  return word == "1" || word == "on" || word == "true" || word == "yes";
+  return ExpandVariables(ExpandHome(value));
 }
 
 void ReadTimeout(const char* name, std::chrono::seconds& timeout) {
@@ -61,7 +66,7 @@ HubSettings HubSettings::FromEnvironment() {
   if (!endpoint.empty()) settings.endpoint = endpoint;
 
   const fs::path caches =
-      PathOr(FirstVariable({"XDG_CACHE_HOME"}), Home() / ".cache");
+      PathOr(FirstVariable({"XDG_CACHE_HOME"}), ExpandHome("~/.cache"));
   const fs::path hf_home =
       PathOr(FirstVariable({"HF_HOME"}), caches / "huggingface");
   settings.cache =

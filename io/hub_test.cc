@@ -1,14 +1,18 @@
 #include "io/hub.h"
 
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <chrono>
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "base/hash.h"
 #include "base/testing.h"
 #include "io/fake_hub.h"
+#include "io/faults.h"
 #include "io/file.h"
 
 namespace temper::io {
@@ -34,6 +38,7 @@ bool ForListing(const Request& request) {
 class HubTest : public ::testing::Test {
  protected:
   HubTest() {
+    unsetenv("TEMPER_FOLLOW_LINKS");
     for (int i = 0; i < 2000; ++i) absl::StrAppend(&weights_, i, ",");
     commit_ = hub_.Publish("acme/tiny", {{"config.json", "{}"},
                                          {"tokenizer.json", "[]"},
@@ -81,6 +86,7 @@ TEST_F(HubTest, FillsHuggingFacesCacheLayout) {
   EXPECT_EQ(fs::read_symlink(snapshot.folder / "config.json"),
             "../../blobs/9e26dfeeb6e641a33dae4961196235bdb965b21b");
   EXPECT_TRUE(IsFile(snapshot.folder / "merges.txt"));
+  EXPECT_TRUE(IsFile(settings_.cache / "CACHEDIR.TAG"));
   EXPECT_FALSE(IsFile(snapshot.folder / "pytorch_model.bin"));
 }
 
@@ -157,6 +163,108 @@ TEST_F(HubTest, RetriesPassingFailuresAndGivesUpOnLastingOnes) {
     if (++count % 3 == 1) response = {.code = count % 2 == 0 ? 429 : 500};
   });
   EXPECT_TRUE(FetchesWeights());
+}
+
+TEST_F(HubTest, WaitsAsLongAsARateLimitAsks) {
+  using Clock = std::chrono::steady_clock;
+  for (const auto& header :
+       {std::pair{"Retry-After", "1"}, {"RateLimit", R"("api"; r=0; t=1)"}}) {
+    ASSERT_OK(Remove(settings_.cache));
+    std::optional<Clock::time_point> opens;
+    hub_.SetFault([&](const Request&, Response& response) {
+      if (!opens) opens = Clock::now() + std::chrono::seconds(1);
+      if (Clock::now() < *opens) response = {.code = 429, .headers = {header}};
+    });
+    EXPECT_TRUE(FetchesWeights());
+  }
+}
+
+TEST_F(HubTest, GivesUpAStalledTransferAndResumesIt) {
+  settings_.download_timeout = std::chrono::seconds(1);
+  hub_.SetFault([](const Request& request, Response& response) {
+    if (!AtStore(request) || response.code != 200) return;
+    response.cut_after = 1;
+    response.stall = true;
+  });
+  EXPECT_TRUE(FetchesWeights());
+  EXPECT_THAT(StoreRanges(), ElementsAre("", "bytes=1-"));
+}
+
+TEST_F(HubTest, ADiskThatFillsAtAnyPointSpoilsNothing) {
+  int call = 0;
+  for (bool struck = true; struck; ++call) {
+    ASSERT_OK(Remove(settings_.cache));
+    {
+      const Fault fault(
+          {.after_calls = call, .error = ENOSPC, .lasting = true});
+      const absl::Status status = Fetch().status();
+      EXPECT_TRUE(status.ok() || absl::IsResourceExhausted(status)) << status;
+      struck = fault.struck();
+    }
+    EXPECT_TRUE(FetchesWeights());
+  }
+  EXPECT_GT(call, 20);
+  RecordProperty("faults", call - 1);
+}
+
+TEST_F(HubTest, AReadOnlyCacheServesWhatItHas) {
+  ASSERT_OK(Fetch("acme/tiny", "main", ModelFiles::kConfigs));
+  ASSERT_OK(Remove(Repository() / ".temper"));
+  const Fault fault({.error = EROFS, .lasting = true});
+  EXPECT_OK(Fetch("acme/tiny", "main", ModelFiles::kConfigs));
+  EXPECT_TRUE(Refused(Fetch(), {settings_.cache.native(), "read-only"}));
+}
+
+TEST_F(HubTest, ALocalFolderMayNotLeadOutside) {
+  const fs::path secret = WriteTestFile(ScratchDir() / "secret", "{}");
+  for (const char* name : {"config.json", "tokenizer.model", "merges.txt",
+                           "shard.bin", "adapter_model.safetensors",
+                           "additional_chat_templates/tool_use.jinja"}) {
+    const fs::path folder = ScratchDir();
+    WriteTestFile(folder / "model.safetensors.index.json",
+                  R"({"weight_map": {"a": "shard.bin"}})");
+    ASSERT_OK(MakeFolders(folder / "additional_chat_templates"));
+    fs::create_symlink(secret, folder / "notes.md");
+    fs::create_symlink("model.safetensors.index.json", folder / "inside.json");
+    const fs::path link = ScratchDir() / "link";
+    fs::create_directory_symlink(folder, link);
+    EXPECT_OK(Fetch(link.native()));
+
+    fs::create_symlink(folder / "notes.md", folder / name);
+    EXPECT_TRUE(Refused(Fetch(link.native()),
+                        {name, "secret", "TEMPER_FOLLOW_LINKS=1"}));
+    setenv("TEMPER_FOLLOW_LINKS", "1", 1);
+    EXPECT_OK(Fetch(link.native()));
+    unsetenv("TEMPER_FOLLOW_LINKS");
+
+    fs::remove(folder / name);
+    mkfifo((folder / name).c_str(), 0600);
+    EXPECT_TRUE(Refused(Fetch(link.native()), {name, "pipe"}));
+  }
+}
+
+TEST_F(HubTest, ASnapshotNamedByItsPathMayLeadToItsCachesBlobsAlone) {
+  const std::string folder = Must(Fetch()).folder;
+  EXPECT_OK(Fetch(folder));
+
+  const fs::path shared = settings_.cache / "blobs/ab/abc";
+  WriteTestFile(shared, weights_);
+  fs::remove(Blob());
+  fs::create_symlink("../../blobs/ab/abc", Blob());
+  EXPECT_TRUE(Refused(Fetch(folder), {"outside its folder"}));
+  WriteTestFile(settings_.cache / "blobs/.huggingface-shared-blobs", "1\n");
+  EXPECT_OK(Fetch(folder));
+
+  fs::rename(Repository() / "blobs", settings_.cache / "private");
+  fs::create_directory_symlink("../private", Repository() / "blobs");
+  EXPECT_TRUE(Refused(Fetch(folder), {"outside its folder"}));
+  EXPECT_OK(Fetch());
+}
+
+TEST_F(HubTest, AMirrorsPasswordStaysOutOfMessages) {
+  const std::string plain = settings_.endpoint;
+  settings_.endpoint.insert(sizeof("http://") - 1, "me:secret@");
+  EXPECT_TRUE(Refused(Fetch("acme/tiny", "v9"), {plain + "/acme/tiny"}));
 }
 
 TEST_F(HubTest, DiscardsContentThatDoesNotMatchItsHash) {
@@ -319,6 +427,9 @@ TEST(HubSettingsTest, FollowsHuggingFacesVariables) {
   WriteTestFile(home / "hf/token", "hf_stored\r\n");
   EXPECT_EQ(HubSettings::FromEnvironment().cache, home / "hf/hub");
   EXPECT_EQ(HubSettings::FromEnvironment().token, "hf_stored");
+
+  setenv("HF_HUB_CACHE", "$HOME/${HF_HOME}/$UNSET_NAME/$", 1);
+  EXPECT_EQ(HubSettings::FromEnvironment().cache, home / "~/hf/$UNSET_NAME/$");
 
   setenv("HF_HUB_CACHE", "/models", 1);
   setenv("HF_TOKEN", "hf_set", 1);

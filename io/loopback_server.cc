@@ -93,6 +93,7 @@ void LoopbackServer::Serve(int connection) {
   if (request.method != "HEAD")
     reply.append(response.body, 0, response.cut_after);
   send(connection, reply.data(), reply.size(), MSG_NOSIGNAL);
+  if (char c = 0; response.stall) recv(connection, &c, 1, 0);
 }
 
 }  // namespace temper::io

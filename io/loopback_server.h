@@ -24,6 +24,8 @@ class LoopbackServer {
     std::string body;
     // Drops the connection after so many bytes of the body.
     size_t cut_after = std::string::npos;
+    // Instead of dropping it, falls silent until the client gives up.
+    bool stall = false;
   };
 
   // `handler` runs on the server's thread, for one request at a time. Also sets

@@ -8,7 +8,6 @@ features moves its log-probabilities.
 
 import copy
 import json
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -197,7 +196,7 @@ def write(fixture: Fixture, token_ids: dict[str, Any]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     build(fixture, token_ids).to(fixture.dtype).save_pretrained(folder)
     for source in TOKENIZER.iterdir():
-        (folder / source.name).symlink_to(os.path.relpath(source, folder))
+        shutil.copyfile(source, folder / source.name)
 
     generator = torch.Generator().manual_seed(FIXTURES.index(fixture))
     documents = [
