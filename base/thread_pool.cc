@@ -42,7 +42,8 @@ void ThreadPool::Run(int64_t tasks, Body body) {
   unclaimed_ = tasks;
   ++loop_;
   loop_.notify_all();
-  TakeTasks(0);
+  // An exception must not unwind the stack that the workers are using.
+  [this]() noexcept { TakeTasks(0); }();
   for (uint32_t left = unfinished_; left != 0; left = unfinished_) {
     AwaitChange(unfinished_, left);
   }

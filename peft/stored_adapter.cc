@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
 #include "io/file.h"
+#include "io/format_version.h"
 #include "peft/problems.h"
 
 namespace temper::peft {
@@ -130,6 +131,12 @@ absl::StatusOr<StoredAdapter> OpenAdapter(const std::filesystem::path& folder,
   const std::filesystem::path path = folder / kAdapterWeightsFile;
   if (!io::IsFile(path)) return RefuseMissingWeights(folder);
   ABSL_ASSIGN_OR_RETURN(const auto files, io::TensorFiles::Open(path));
+  if (const auto version = files.metadata().find(std::string(io::kVersionKey));
+      version != files.metadata().end()) {
+    ABSL_RETURN_IF_ERROR(At(
+        path.string(),
+        io::CheckVersion(version->first, version->second, io::kExportVersion)));
+  }
 
   StoredAdapter adapter{.folder = folder, .plan = std::move(plan)};
   Claims claims(files.tensors());

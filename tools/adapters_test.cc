@@ -110,6 +110,12 @@ TEST(MergeTest, FourBitsMergeOntoWhatTrainingSawUnlessAskedOtherwise) {
       Merge(bench, "a", "original",
             four_bit + Words{"peft_config.merge_base=original"})["merge_base"],
       "original");
+  for (const char* adapter : {"adapter=a", "lora_paths=a"}) {
+    const Words job = {adapter, "prompt=1", "max_new_tokens=1"};
+    EXPECT_THAT(bench.Run("generate", job).err, HasSubstr("trained on 4-bit"));
+    EXPECT_THAT(bench.Run("generate", job + four_bit).err,
+                Not(HasSubstr("warning")));
+  }
   const double on_original = bench.Loss({"adapter=a"});
   EXPECT_GT(std::abs(on_original - loss), 100 * kTolerance);
   EXPECT_NEAR(bench.Loss({"model=original"}), on_original, kTolerance);
@@ -132,6 +138,11 @@ TEST(MergeTest, AppliesAListInOrderAndWritesShardsOfTheTypeAsked) {
   EXPECT_FALSE(std::filesystem::exists(bench.Path("both/model.safetensors")));
   EXPECT_EQ(Tensor(bench.Path("both"), "lm_head.weight").dtype,
             io::Dtype::kBF16);
+
+  bench.Write("both/converted.gguf", "mine");
+  EXPECT_TRUE(
+      Exited(bench.Run("merge", job + Words{"overwrite_output_dir=true"}), 2,
+             {"both is in use"}));
 }
 
 TEST(ShardedAdapterTest, ACheckpointOfTwoRanksIsAWholeAdapter) {

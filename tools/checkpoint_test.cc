@@ -2,7 +2,6 @@
 
 #include <csignal>
 #include <filesystem>
-#include <thread>
 
 #include "gmock/gmock.h"
 #include "tools/trainer_testing.h"
@@ -16,27 +15,6 @@ using ::testing::Not;
 
 Words Lora() { return {"peft_config={name: lora, r: 2, lora_dropout: 0.3}"}; }
 Words Auto() { return {"resume_from_checkpoint=auto"}; }
-
-void ExpectSameRun(const Workbench& bench, const std::string& a,
-                   const std::string& b, const std::string& loss = "lm loss") {
-  for (const std::string metric :
-       {"step", loss.c_str(), "grad-norm", "learning-rate", "tokens"}) {
-    EXPECT_EQ(Column(bench.Metrics(a), metric),
-              Column(bench.Metrics(b), metric))
-        << metric;
-  }
-  const std::string weights = fs::exists(bench.Path(a + "/model.safetensors"))
-                                  ? "/model.safetensors"
-                                  : "/adapter_model.safetensors";
-  EXPECT_TRUE(bench.Read(a + weights) == bench.Read(b + weights));
-}
-
-void AwaitSteps(const Workbench& bench, const std::string& run, size_t steps,
-                const regression::ChildProcess& child) {
-  while (bench.Metrics(run).size() < steps && !child.HasEnded()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-}
 
 TEST(CheckpointTest, ResumingWithinAnEpochOrAtItsEndChangesNoBit) {
   for (const Words& batching :
@@ -117,6 +95,55 @@ TEST(CheckpointTest, ABrokenOneIsSkippedByAutoAndRefusedByName) {
                {"checkpoint-4", reason, "Resuming from a/checkpoint-2"}));
     ExpectSameRun(bench, "whole", "a");
   }
+}
+
+TEST(CheckpointTest, ADamagedManifestIsSkippedButAStrayFileIsNoDamage) {
+  const Workbench bench;
+  const Words job = Lora() + Words{"save_steps=2", "max_steps=5"};
+  bench.Train("whole", job);
+  fs::remove(bench.Path("whole/finished.json"));
+  const std::string manifest = "a/checkpoint-4/checkpoint.json";
+  const auto resume = [&] {
+    return bench.Run("train", job + Auto() + Words{"output_dir=a"});
+  };
+  const std::pair<const char*, const char*> kDamage[] = {
+      {R"({"step": 3})", "says step 3"},
+      {R"({"files": {"../run.yaml": {}}})", "outside its folder"},
+      {R"({"files": {"/etc/passwd": {}}})", "outside its folder"},
+      {"[]", "checkpoint-4 is not a whole"}};
+  for (const auto& [patch, reason] : kDamage) {
+    fs::remove_all(bench.Path("a"));
+    bench.Copy("whole", "a");
+    bench.Patch(manifest, nlohmann::json::parse(patch));
+    EXPECT_TRUE(Exited(resume(), 0, {reason, "Resuming from a/checkpoint-2"}));
+    ExpectSameRun(bench, "whole", "a");
+  }
+  fs::remove(bench.Path("a/finished.json"));
+  bench.Write(manifest, bench.Read(manifest).substr(0, 500));
+  EXPECT_TRUE(Exited(resume(), 0, {manifest, "Resuming from a/checkpoint-2"}));
+
+  fs::remove(bench.Path("a/finished.json"));
+  bench.Write("a/checkpoint-4/a.safetensors", "mine");
+  EXPECT_TRUE(Exited(resume(), 2, {"a.safetensors", "Move it away"}));
+}
+
+TEST(CheckpointTest, ARunMadeLongerKeepsItsResultUntilItHasAnother) {
+  Workbench bench;
+  const Words job = Auto() + Words{"output_dir=a", "save_steps=3"};
+  ASSERT_TRUE(Exited(bench.Run("train", job), 0));
+  const double loss = bench.Loss({"output_dir=a"});
+  bench.set_prelude("ulimit -f 40");
+  EXPECT_TRUE(Exited(bench.Run("train", job + Words{"max_steps=7"}), 1,
+                     {".safetensors: cannot write", "ulimit -f"}));
+  bench.set_prelude("");
+  EXPECT_EQ(bench.Loss({"output_dir=a"}), loss);
+
+  bench.Train("whole", {"save_steps=3", "max_steps=7"});
+  bench.Copy("whole/checkpoint-6", "a/checkpoint-6");
+  EXPECT_TRUE(Exited(bench.Run("train", job + Words{"max_steps=5"}), 2,
+                     {"fewer than are done"}));
+  EXPECT_TRUE(Exited(bench.Run("train", job + Words{"max_steps=7"}), 0));
+  ExpectSameRun(bench, "whole", "a");
 }
 
 TEST(CheckpointTest, WhatWouldChangeTheRunIsRefusedByName) {

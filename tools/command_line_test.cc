@@ -58,6 +58,14 @@ TEST(CommandLineTest, EverySpellingOfARateIsTheSame) {
     const auto steps =
         bench.Train(rate, {"learning_rate=" + rate, "max_steps=1"});
     EXPECT_EQ(steps.at(0)["learning-rate"], 1e-4);
+    bench.Write("rate.yaml",
+                "learning_rate: " + rate + "\nmodel: " + Fixture("llama"));
+    EXPECT_TRUE(
+        Exited(bench.RunBare({"train", "rate.yaml", "train_dataset=chats.jsonl",
+                              "bf16=false", "micro_batch_size=2", "max_steps=1",
+                              "output_dir=file" + rate}),
+               0));
+    ExpectSameRun(bench, "1e-4", "file" + rate);
   }
 }
 
@@ -97,16 +105,19 @@ TEST(CommandLineTest, TheReferenceAndTheSchemaAreCurrent) {
 
 TEST(CommandLineTest, RanksGetDisjointRowsThatCoverEachEpoch) {
   const Workbench bench;
-  const auto lines =
-      bench
-          .Run("batches", {"world_size=3", "micro_batch_size=1", "max_steps=8"})
-          .lines();
-  std::vector<std::string> epochs[2];
-  for (const auto& line : lines)
-    epochs[line["step"] > 4].push_back(line["rows"][0]["id"]);
-  EXPECT_EQ(std::set(epochs[0].begin(), epochs[0].end()).size(), 10);
-  EXPECT_THAT(epochs[1], ::testing::UnorderedElementsAreArray(epochs[0]));
-  EXPECT_NE(epochs[1], epochs[0]);
+  for (const Words& seed : {Words{}, Words{"seed=7"}}) {
+    const auto lines =
+        bench
+            .Run("batches", seed + Words{"world_size=3", "micro_batch_size=1",
+                                         "max_steps=8"})
+            .lines();
+    std::vector<std::string> epochs[2];
+    for (const auto& line : lines)
+      epochs[line["step"] > 4].push_back(line["rows"][0]["id"]);
+    EXPECT_EQ(std::set(epochs[0].begin(), epochs[0].end()).size(), 10);
+    EXPECT_THAT(epochs[1], ::testing::UnorderedElementsAreArray(epochs[0]));
+    EXPECT_NE(epochs[1], epochs[0]);
+  }
 
   const Words shared = {"world_size=4", "cp_size=2"};
   EXPECT_EQ(bench.Run("batches", shared + Words{"rank=2"}).out,

@@ -25,8 +25,9 @@ class RanksTest : public ::testing::Test {
                      const Words& overrides) const {
     return distributed::StartProcess(
         variables,
-        Words{fs::absolute("tools/trainer").string(), command_, "config.yaml",
-              "output_dir=a", "global_batch_size=8"} +
+        (node == 1 ? second_wrapper_ : Words()) +
+            Words{fs::absolute("tools/trainer").string(), command_,
+                  "config.yaml", "output_dir=a", "global_batch_size=8"} +
             overrides,
         bench_.Path(std::to_string(node)));
   }
@@ -74,6 +75,7 @@ class RanksTest : public ::testing::Test {
   }
 
   std::string command_ = "train";
+  Words second_wrapper_;
   const Workbench bench_;
   const distributed::Socket reserved_ =
       Must(distributed::Socket::ReservePort());
@@ -97,6 +99,22 @@ TEST_F(RanksTest, AKilledRankIsNamedAndTheLastCheckpointStaysWhole) {
   EXPECT_TRUE(Exited(bench_.Wait(nodes_[0], "0"), 1,
                      {"error: rank 1: ended without a word"}));
   ExpectResumes(bench_.Metrics("a").size() + 1);
+}
+
+TEST_F(RanksTest, TheOldCheckpointStaysIfOneRankCannotSave) {
+  const Words job = {"save_steps=2", "save_total_limit=1",
+                     "resume_from_checkpoint=auto"};
+  bench_.Train("a", job + Words{"global_batch_size=8", "max_steps=2"});
+  second_wrapper_ = {"/bin/sh", "-c", R"(ulimit -f 40; exec "$@")", "sh"};
+  StartNodes(job);
+  ExpectAllExit(1, {"error: rank 1: ", "cannot write"});
+  EXPECT_FALSE(fs::exists(bench_.Path("a/checkpoint-4")));
+  ExpectResumes(4);
+}
+
+TEST_F(RanksTest, ABadConfigOnOneNodeStopsBoth) {
+  StartNodes({}, {"lerning_rate=1"});
+  ExpectAllExit(2, {"Did you mean 'learning_rate'?"});
 }
 
 TEST_F(RanksTest, BadDataOnOneNodeStopsBoth) {

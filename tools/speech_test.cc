@@ -1,6 +1,7 @@
 // Speech through the real trainer, on the tiny Whisper.
 
 #include <filesystem>
+#include <numeric>
 #include <set>
 #include <string>
 #include <vector>
@@ -187,6 +188,38 @@ TEST_F(SpeechTest, ADrawnSeedIsRecordedForResumeAndRepeat) {
                                      "nproc_per_node=1"}),
                      0));
   EXPECT_EQ(Column(bench_.Metrics("c"), "lm loss"), losses);
+}
+
+TEST_F(SpeechTest, RanksUseEachClipOnceThoughBucketsDoNotDivide) {
+  for (const std::vector<double>& durations :
+       {std::vector{0.3, 0.4, 0.9, 1.5, 1.6}, {1.0}}) {
+    const Words job = {
+        Manifest(durations, R"("text": "a", "lang": "en")"),
+        "train_dataset={use_bucketing: true, num_buckets: 2, batch_size: 1}",
+        "max_steps=null", "num_train_epochs=1", "overwrite_output_dir=true"};
+    const auto targets =
+        Column(bench_.Train("two", job + Words{"nproc_per_node=2"}), "targets");
+    EXPECT_EQ(targets.size(), (durations.size() + 1) / 2);
+    // Language, task, no timestamps, "a" and the end.
+    EXPECT_EQ(std::reduce(targets.begin(), targets.end()),
+              5 * durations.size());
+    bench_.Train("one", job);
+    ExpectSameRun(bench_, "one", "two");
+  }
+}
+
+TEST_F(SpeechTest, BucketsResumeWithinAnEpochOrAtItsEnd) {
+  const Words job = {
+      Manifest({0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1},
+               R"("text": "a", "lang": "en")"),
+      "train_dataset={use_bucketing: true, num_buckets: 2, batch_size: 1}",
+      "max_steps=15", "peft_config={name: lora, lora_dropout: 0.3}"};
+  bench_.Train("whole", job + Words{"save_steps=1"});
+  for (const std::string step : {"5", "7"}) {
+    bench_.Train(
+        step, job + Words{"resume_from_checkpoint=whole/checkpoint-" + step});
+    ExpectSameRun(bench_, "whole", step);
+  }
 }
 
 TEST_F(SpeechTest, AnAdapterKeepsItsAudioContextWhenServedAndMerged) {

@@ -36,6 +36,8 @@ int main(int argc, char** argv) {
   absl::AddLogSink(new PlainWarnings);
   // A reader that has seen enough must not kill a run.
   std::signal(SIGPIPE, SIG_IGN);
+  // Past `ulimit -f` a write then fails, and the error names the file.
+  std::signal(SIGXFSZ, SIG_IGN);
   // `bazel run` starts elsewhere, but relative paths are the user's.
   const char* folder = std::getenv("BUILD_WORKING_DIRECTORY");
   if (folder != nullptr && chdir(folder) != 0) {

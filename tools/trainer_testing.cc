@@ -1,5 +1,10 @@
 #include "tools/trainer_testing.h"
 
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <thread>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -84,6 +89,22 @@ std::string Workbench::Read(std::string_view name) const {
   return Must(io::ReadFile(Path(name)));
 }
 
+void Workbench::Copy(const std::filesystem::path& from,
+                     std::string_view name) const {
+  for (const auto& entry :
+       std::filesystem::recursive_directory_iterator(folder_ / from)) {
+    if (entry.is_directory()) continue;
+    WriteTestFile(Path(name) / entry.path().lexically_relative(folder_ / from),
+                  Must(io::ReadFile(entry)));
+  }
+}
+
+void Workbench::Patch(std::string_view name, const json& patch) const {
+  json content = json::parse(Read(name));
+  content.merge_patch(patch);
+  Write(name, content.dump());
+}
+
 Outcome Workbench::Run(const std::string& command,
                        const Words& overrides) const {
   return RunBare(Words{command, "config.yaml"} + overrides);
@@ -96,11 +117,13 @@ Outcome Workbench::RunBare(const Words& words) const {
 
 regression::ChildProcess Workbench::Start(const Words& words,
                                           const std::string& log) const {
-  return Must(
-      regression::ChildProcess::Start({.argv = Words{trainer_.string()} + words,
-                                       .working_dir = folder_,
-                                       .output = Path(log + ".out"),
-                                       .errors = Path(log + ".err")}));
+  return Must(regression::ChildProcess::Start(
+      {.argv = Words{"/bin/sh", "-c", prelude_ + "\nexec \"$@\"", "sh",
+                     trainer_.string()} +
+               words,
+       .working_dir = folder_,
+       .output = Path(log + ".out"),
+       .errors = Path(log + ".err")}));
 }
 
 Outcome Workbench::Wait(regression::ChildProcess& child,
@@ -127,6 +150,38 @@ double Workbench::Loss(const Words& overrides) const {
       Run("eval", Words{"eval_dataset=chats.jsonl"} + overrides);
   EXPECT_TRUE(Exited(outcome, 0));
   return outcome.lines().at(0).at("lm loss");
+}
+
+void ExpectSameRun(const Workbench& bench, const std::string& a,
+                   const std::string& b, const std::string& loss) {
+  for (const std::string metric :
+       {"step", loss.c_str(), "grad-norm", "learning-rate", "tokens"}) {
+    EXPECT_EQ(Column(bench.Metrics(a), metric),
+              Column(bench.Metrics(b), metric))
+        << metric;
+  }
+  const std::string weights =
+      std::filesystem::exists(bench.Path(a + "/model.safetensors"))
+          ? "/model.safetensors"
+          : "/adapter_model.safetensors";
+  EXPECT_TRUE(bench.Read(a + weights) == bench.Read(b + weights));
+}
+
+void AwaitSteps(const Workbench& bench, const std::string& run, size_t steps,
+                const regression::ChildProcess& child) {
+  const auto logged = [&]() -> size_t {
+    return std::ranges::count(
+        io::ReadFile(bench.Path(run) / "metrics.jsonl").value_or(""), '\n');
+  };
+  while (logged() < steps && !child.HasEnded()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+std::vector<float> Floats(std::string_view bytes) {
+  std::vector<float> values(bytes.size() / sizeof(float));
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
 }
 
 std::vector<double> Column(const std::vector<json>& steps,

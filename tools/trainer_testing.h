@@ -12,6 +12,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -54,6 +55,14 @@ class Workbench {
   void Write(std::string_view name, std::string_view content) const;
   std::string Read(std::string_view name) const;
 
+  // Makes a folder with a copy of each file in `from`, links followed.
+  void Copy(const std::filesystem::path& from, std::string_view name) const;
+  // Applies a JSON merge patch to a file.
+  void Patch(std::string_view name, const nlohmann::json& patch) const;
+
+  // From now on, the shell that becomes the trainer first runs `commands`.
+  void set_prelude(std::string commands) { prelude_ = std::move(commands); }
+
   // Runs `trainer COMMAND config.yaml OVERRIDES...` there.
   Outcome Run(const std::string& command, const Words& overrides = {}) const;
   // Runs `trainer WORDS...`.
@@ -77,7 +86,19 @@ class Workbench {
  private:
   std::filesystem::path trainer_;
   std::filesystem::path folder_;
+  std::string prelude_;
 };
+
+// Expects the runs in `a` and `b` to have the same metrics and weights.
+void ExpectSameRun(const Workbench& bench, const std::string& a,
+                   const std::string& b, const std::string& loss = "lm loss");
+
+// Returns once `run` has logged so many steps, or `child` has ended.
+void AwaitSteps(const Workbench& bench, const std::string& run, size_t steps,
+                const regression::ChildProcess& child);
+
+// Returns the elements of an fp32 tensor.
+std::vector<float> Floats(std::string_view bytes);
 
 // Returns each step's value of `metric`.
 std::vector<double> Column(const std::vector<nlohmann::json>& steps,

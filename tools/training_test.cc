@@ -1,7 +1,10 @@
 // Properties of training that hold whatever the numbers are.
 
+#include <unistd.h>
+
 #include <cmath>
-#include <cstring>
+#include <csignal>
+#include <fstream>
 #include <numbers>
 
 #include "absl/strings/str_cat.h"
@@ -18,12 +21,6 @@ using ::testing::ElementsAre;
 using ::testing::Pointwise;
 
 Words Lora() { return {"peft_config={name: lora, r: 2, lora_dropout: 0.5}"}; }
-
-std::vector<float> Floats(const io::StoredTensor& tensor) {
-  std::vector<float> values(tensor.bytes.size() / sizeof(float));
-  std::memcpy(values.data(), tensor.bytes.data(), tensor.bytes.size());
-  return values;
-}
 
 TEST(TrainingTest, TheLossIsAMeanOverTargetsHoweverTheStepIsSplit) {
   const Workbench bench;
@@ -85,28 +82,45 @@ TEST(TrainingTest, WeightDecayShrinksMatricesOnlyOnAnyNumberOfRanks) {
                      "optim_config={weight_decay: 0.1, eps: 1e30}"};
   bench.Train("before", job + Words{"learning_rate=0"});
   bench.Train("after", job + Words{"learning_rate=0.1", "nproc_per_node=3"});
+  bench.Train("alone", job + Words{"learning_rate=0.1"});
+  EXPECT_TRUE(bench.Read("after/model.safetensors") ==
+              bench.Read("alone/model.safetensors"));
   const auto before = Must(io::TensorFiles::Open(bench.Path("before")));
   const auto after = Must(io::TensorFiles::Open(bench.Path("after")));
   for (const auto& [name, tensor] : before.tensors()) {
-    std::vector<float> expected = Floats(tensor);
+    std::vector<float> expected = Floats(tensor.bytes);
     for (float& value : expected) value *= tensor.shape.size() == 2 ? 0.99F : 1;
-    EXPECT_THAT(Floats(*after.Find(name)),
+    EXPECT_THAT(Floats(after.Find(name)->bytes),
                 Pointwise(::testing::FloatNear(1e-7), expected))
         << name;
   }
 }
 
-TEST(TrainingTest, UpdatesTooSmallForBf16AreKept) {
+TEST(TrainingTest, UpdatesTooSmallForBf16AreKeptAndSaved) {
   const Workbench bench;
-  const Words job = {"bf16=true", "init_config=random", "max_steps=20",
-                     "micro_batch_size=10", "learning_rate=1e-5"};
-  bench.Train("a", job);
-  const auto weights = Must(io::TensorFiles::Open(bench.Path("a")));
-  const io::StoredTensor& gains = *weights.Find("model.norm.weight");
-  ASSERT_EQ(gains.dtype, io::Dtype::kF32);
-  // Each started at 1, and one with a steady gradient moves by the rate a step.
-  EXPECT_THAT(Floats(gains),
-              ::testing::Contains(::testing::FloatNear(1 - 20e-5, 2e-5)));
+  bench.Write("one.jsonl", R"({"text": "12"})");
+  // Without momentum, a gradient of one sign acts as a constant one.
+  const Words job = {"bf16=true", "init_config=random",
+                     "train_dataset=one.jsonl", "learning_rate=1e-5",
+                     "optim_config={betas: [0, 0]}"};
+  for (const auto [ranks, steps] : {std::pair{1, 1000}, {2, 20}}) {
+    const std::string folder = absl::StrCat(ranks);
+    bench.Train(folder, job + Words{absl::StrCat("nproc_per_node=", ranks),
+                                    absl::StrCat("max_steps=", steps),
+                                    absl::StrCat("save_steps=", steps)});
+    const auto weights = Must(io::TensorFiles::Open(bench.Path(folder)));
+    // Each started at 1, and moves by the rate a step.
+    EXPECT_THAT(Floats(weights.Find("model.norm.weight")->bytes),
+                ::testing::Contains(
+                    ::testing::FloatNear(1 - steps * 1e-5, steps * 1e-7)));
+    for (const char* file : {"", "optimizer-00002.safetensors"}) {
+      const auto saved = Must(io::TensorFiles::Open(
+          bench.Path(absl::StrCat(folder, "/checkpoint-", steps, "/", file))));
+      for (const auto& [name, tensor] : saved.tensors()) {
+        EXPECT_EQ(tensor.dtype, io::Dtype::kF32) << name;
+      }
+    }
+  }
 }
 
 TEST(TrainingTest, RanksThatShareARowNeedNoTargetOfTheirOwn) {
@@ -115,11 +129,13 @@ TEST(TrainingTest, RanksThatShareARowNeedNoTargetOfTheirOwn) {
               R"({"messages": [{"role": "user", "content": ")" +
                   std::string(60, 'q') +
                   R"("}, {"role": "assistant", "content": "a"}]})");
-  bench.Write("all.jsonl", R"({"text": "12345678"})");
+  bench.Write("all.jsonl", R"({"text": "1234567"})");
   for (const std::string name : {"late", "all"}) {
     const Words job = {"train_dataset=" + name + ".jsonl", "max_steps=2",
                        "learning_rate=1e-4"};
     const auto one = bench.Train(name, job);
+    // With its end token, the text has eight tokens.
+    EXPECT_EQ(one.at(0)["targets"], name == "all" ? 7 : 2);
     // Four ranks also have to share the two key heads.
     for (const std::string ranks : {"2", "4"}) {
       const auto many = bench.Train(
@@ -197,13 +213,56 @@ TEST(TrainingTest, ALossThatIsNotFiniteStopsTheRun) {
   EXPECT_TRUE(std::filesystem::exists(bench.Path("a/checkpoint-1")));
 }
 
-TEST(TrainingTest, MemoryDoesNotGrow) {
+TEST(TrainingTest, WeightsThatAreNotFiniteAreNeverSaved) {
   const Workbench bench;
-  const auto steps =
-      bench.Train("a", Lora() + Words{"max_steps=200", "shuffle=false"});
+  // The second step's loss is finite, and its update overflows.
+  const Words job = {"output_dir=a", "learning_rate=1e300", "max_steps=2",
+                     "lr_scheduler_config={warmup_steps: 1}"};
+  EXPECT_TRUE(Exited(bench.Run("train", job), 1, {"is not finite"}));
+  EXPECT_FALSE(std::filesystem::exists(bench.Path("a/model.safetensors")));
+  EXPECT_TRUE(Exited(
+      bench.Run("train", job + Words{"save_steps=1", "save_total_limit=1"}), 1,
+      {"is not finite"}));
+  EXPECT_EQ(bench.Loss({"model=a/checkpoint-1"}), bench.Loss({}));
+
+  bench.Copy(Fixture("llama"), "nan");
+  std::string weights = bench.Read("nan/model.safetensors");
+  weights.replace(weights.size() - 2, 2, "\xff\xff");
+  bench.Write("nan/model.safetensors", weights);
+  EXPECT_TRUE(
+      Exited(bench.Run("eval", {"model=nan", "eval_dataset=chats.jsonl"}), 1,
+             {"Check the weights"}));
+}
+
+TEST(TrainingTest, MemoryDoesNotGrowIn2000Steps) {
+  Workbench bench;
+  bench.set_prelude("echo $$ > pid");
+  bench.Write("short.jsonl", R"({"text": "1"} {"text": "22"} {"text": "333"})");
+  const auto child = bench.Start(
+      Words{"train", "config.yaml", "output_dir=a", "max_steps=1000000",
+            "train_dataset=short.jsonl", "micro_batch_size=1", "shuffle=false",
+            "eval_dataset=short.jsonl", "eval_steps=50", "save_steps=50",
+            "save_total_limit=1"} +
+      Lora());
+  const auto resident_after = [&](size_t steps) {
+    AwaitSteps(bench, "a", steps, child);
+    int64_t pages = 0;
+    std::ifstream(
+        absl::StrCat("/proc/", std::stoi(bench.Read("pid")), "/statm")) >>
+        pages >> pages;
+    return pages * getpagesize();
+  };
+  const int64_t early = resident_after(210);
+  const int64_t late = resident_after(2210);
+  child.Signal(SIGSTOP);
+  ASSERT_GT(late, 0);
+  RecordProperty("resident_growth", absl::StrCat(late - early, " of ", early));
+  // The text of the metrics is 0.5 MiB of that, and a save reads it back.
+  EXPECT_LT(late - early, 3 << 20);
+  const auto steps = bench.Metrics("a");
   for (const char* metric :
        {"mem-allocated-bytes", "mem-max-allocated-bytes"}) {
-    EXPECT_EQ(steps.at(199)[metric], steps.at(4)[metric]);
+    EXPECT_EQ(steps.at(2204)[metric], steps.at(5)[metric]);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "base/hash.h"
 #include "io/file.h"
+#include "io/format_version.h"
 #include "io/json.h"
 #include "peft/adapter_config.h"
 #include "peft/layers/base_weights.h"
@@ -105,6 +106,11 @@ absl::StatusOr<BaseModel> BaseModel::Open(const Rank& rank,
         name);
   }
   ABSL_ASSIGN_OR_RETURN(base.config, io::ReadJsonFile(path));
+  if (const io::Json* version = io::Find(base.config, kExportMark)) {
+    ABSL_RETURN_IF_ERROR(
+        At(path.string(), io::CheckVersion(kExportMark, io::DumpJson(*version),
+                                           io::kExportVersion)));
+  }
   auto architecture = models::ReadArchitecture(base.config, variant);
   ABSL_RETURN_IF_ERROR(At(path.string(), architecture.status()));
   base.architecture = *std::move(architecture);

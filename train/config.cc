@@ -1,6 +1,7 @@
 #include "train/config.h"
 
 #include "io/environment.h"
+#include "io/format_version.h"
 #include "registry/overrides.h"
 
 namespace temper::train {
@@ -223,6 +224,11 @@ absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args) {
   config.Declare(fields);
   ABSL_ASSIGN_OR_RETURN(const registry::Value given,
                         registry::ReadCommandLine(args, fields.Keys()));
+  // First, since a later version's keys would pass for mistakes.
+  if (const registry::Value* version = given.Find("config_version")) {
+    ABSL_RETURN_IF_ERROR(
+        io::CheckVersion("config_version", version->text(), Config::kVersion));
+  }
   ABSL_RETURN_IF_ERROR(fields.Parse(given));
   ABSL_RETURN_IF_ERROR(config.Validate());
   config.model.model = io::ExpandHome(config.model.model);

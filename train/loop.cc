@@ -58,6 +58,7 @@ class Loop {
     if (status.ok()) status = Train();
     if (absl::IsCancelled(status)) return Stop();
     ABSL_RETURN_IF_ERROR(status);
+    ABSL_RETURN_IF_ERROR(run_.folder.MakeRoomForResult());
     ABSL_RETURN_IF_ERROR(
         Export(trainee_, run_.folder.path(), ExportKind::kResult));
     return run_.folder.MarkFinished(record_);

@@ -93,6 +93,17 @@ absl::StatusOr<Folders> SortFolders(const Rank& rank, const Config& config) {
   return folders;
 }
 
+void WarnOfFourBitAdapters(const Rank& rank, const WeightChoice& choice) {
+  const auto check = [&](const peft::StoredAdapter& adapter) {
+    if (!TrainedOnFourBits(adapter.folder)) return;
+    rank.Say(absl::StrCat("warning: ", adapter.folder.string(),
+                          " was trained on 4-bit weights, and these are not. "
+                          "Give that run's quant_config to use what it saw."));
+  };
+  std::ranges::for_each(choice.adapters, check);
+  std::ranges::for_each(choice.named, check, &peft::NamedAdapter::adapter);
+}
+
 }  // namespace
 
 absl::StatusOr<WeightChoice> WeightChoice::Make(const Rank& rank,
@@ -174,6 +185,11 @@ absl::StatusOr<ServedModel> ServedModel::Open(const Rank& rank,
   }
   ABSL_ASSIGN_OR_RETURN(const peft::Recipe recipe,
                         choice.MakeRecipe(rank, config));
+  if (std::ranges::none_of(recipe.base, [](const auto& entry) {
+        return entry.second.four_bit.has_value();
+      })) {
+    WarnOfFourBitAdapters(rank, choice);
+  }
   served.assembly = peft::Assemble(choice.base.architecture, recipe);
   return served;
 }

@@ -1,8 +1,7 @@
 #include "kernels/cpu/workers.h"
 
 #include <algorithm>
-
-#include "absl/log/check.h"
+#include <new>
 
 namespace temper::kernels::cpu {
 
@@ -28,7 +27,7 @@ void Workers::ForRanges(int64_t items, int64_t item_size,
 
 Workers::Scratch Workers::Borrow(int64_t floats) {
   void* block = arena_.Allocate(floats * sizeof(float));
-  CHECK(block != nullptr) << "no memory for " << floats << " floats of scratch";
+  if (block == nullptr) throw std::bad_alloc();
   return Scratch(static_cast<float*>(block), Return{&arena_});
 }
 

@@ -50,6 +50,20 @@ absl::StatusOr<Source> OpenWeight(
   return models::StoredSource(tensor, spec);
 }
 
+// Some tied models store their matrix under the head's name alone.
+ParameterSpec AsStored(const io::TensorFiles& files,
+                       const std::vector<Module>& modules, ParameterSpec spec) {
+  if (files.Find(spec.name) != nullptr) return spec;
+  for (const Module& module : modules) {
+    for (const ParameterSpec& twin : module.parameters) {
+      if (twin.tied_to == spec.name && files.Find(twin.name) != nullptr) {
+        return twin;
+      }
+    }
+  }
+  return spec;
+}
+
 // Some tied models store both names. Transformers unties them if they differ.
 absl::Status CheckTiedCopy(const io::TensorFiles& files,
                            const ParameterSpec& spec) {
@@ -102,8 +116,9 @@ absl::StatusOr<Sources> StoredWeights(
       if (!spec.tied_to.empty()) {
         ABSL_RETURN_IF_ERROR(CheckTiedCopy(files, spec));
       } else if (spec.name != kScoreHead || files.Find(spec.name) != nullptr) {
-        ABSL_ASSIGN_OR_RETURN(weights[spec.name],
-                              OpenWeight(files, spec, stored));
+        ABSL_ASSIGN_OR_RETURN(
+            weights[spec.name],
+            OpenWeight(files, AsStored(files, modules, spec), stored));
       }
     }
   }

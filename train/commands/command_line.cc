@@ -5,14 +5,13 @@
 #include <filesystem>
 #include <iostream>
 #include <map>
-#include <new>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
-#include "c10/util/Exception.h"
 #include "distributed/launcher.h"
 #include "train/commands/commands.h"
+#include "train/commands/exceptions.h"
 #include "train/commands/help.h"
 #include "train/commands/program.h"
 #include "train/gpus/choice.h"
@@ -64,24 +63,47 @@ absl::Status RunOnRank(const Command& command, distributed::Job& job,
   try {
     return command.run == nullptr ? TrainCommand(command.task, rank, config)
                                   : command.run(rank, config, std::cout);
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError(
-        "Out of memory. `plan` shows what a run needs.");
-  } catch (const c10::OutOfMemoryError& error) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("The GPU is out of memory. Set "
-                        "enable_activation_checkpointing=true, or "
-                        "lower micro_batch_size. LibTorch says: %s",
-                        error.what_without_backtrace()));
   } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
+    return Explain(error);
   }
+}
+
+// Prints `status`, and returns its exit status.
+int Fail(const absl::Status& status) {
+  std::cerr << absl::StrFormat(
+      "%s%s\n", absl::IsCancelled(status) ? "" : "error: ", status.message());
+  return ExitCode(status);
+}
+
+// Fails for a config that cannot be read here. Other nodes may have read theirs
+// and would wait for this one, so it joins them briefly to say why.
+int FailWithOtherNodes(const absl::Status& status,
+                       const std::vector<std::string>& argv) {
+  const auto launch = distributed::PlanLaunch(std::nullopt, /*gpus=*/0);
+  if (!launch.ok() ||
+      launch->placement.world_size == launch->placement.local_world_size) {
+    return Fail(status);
+  }
+  if (launch->starts_ranks) {
+    const auto ended = distributed::RunLocalRanks(launch->placement, argv);
+    return ended.ok() ? *ended : Fail(status);
+  }
+  const int exit_status =
+      launch->placement.local_rank == 0 ? Fail(status) : ExitCode(status);
+  const auto job = distributed::Job::Connect(
+      launch->placement, {.timeout = std::chrono::seconds(30)});
+  if (job.ok()) (*job)->Finish(status).IgnoreError();
+  return exit_status;
 }
 
 // Returns an error to print, or else the exit status.
 absl::StatusOr<int> RunJob(const Command& command, Words words,
                            const std::vector<std::string>& argv) {
-  ABSL_ASSIGN_OR_RETURN(const Config config, ReadConfig(words));
+  absl::StatusOr<Config> read = ReadConfig(words);
+  if (!read.ok() && command.distributed) {
+    return FailWithOtherNodes(read.status(), argv);
+  }
+  ABSL_ASSIGN_OR_RETURN(const Config config, std::move(read));
   ABSL_ASSIGN_OR_RETURN(const registry::Value settings,
                         ResolveSettings(config));
   distributed::Launch launch;
@@ -157,12 +179,9 @@ absl::StatusOr<int> Dispatch(const std::vector<std::string>& argv) {
 }  // namespace
 
 int RunCommandLine(const std::vector<std::string>& argv) {
+  ExplainUncaughtExceptions();
   const absl::StatusOr<int> result = Dispatch(argv);
-  if (result.ok()) return *result;
-  const absl::Status& status = result.status();
-  std::cerr << absl::StrFormat(
-      "%s%s\n", absl::IsCancelled(status) ? "" : "error: ", status.message());
-  return ExitCode(status);
+  return result.ok() ? *result : Fail(result.status());
 }
 
 }  // namespace temper::train

@@ -12,7 +12,6 @@
 #include "train/modalities.h"
 #include "train/served_model.h"
 #include "train/store/export.h"
-#include "train/store/manifest.h"
 #include "train/store/run_folder.h"
 #include "train/store/tensor_files.h"
 
@@ -56,28 +55,20 @@ absl::Status CheckTarget(const fs::path& folder, const BaseModel& base,
       (io::IsFolder(folder) && fs::is_empty(folder, absent))) {
     return absl::OkStatus();
   }
-  const bool merged = io::ReadJsonFile(folder / kModelConfigFile)
-                          .value_or(io::Json())
-                          .contains(kExportMark) &&
-                      !io::IsFile(folder / kRunConfigFile) &&
-                      !fs::equivalent(folder, base.snapshot.folder, absent);
+  const auto entries = io::ListFolder(folder).value_or(std::vector<fs::path>());
+  const bool merged =
+      io::ReadJsonFile(folder / kModelConfigFile)
+          .value_or(io::Json())
+          .contains(kExportMark) &&
+      std::ranges::all_of(entries,
+                          [](const fs::path& entry) {
+                            return IsResultFile(entry.filename());
+                          }) &&
+      !fs::equivalent(folder, base.snapshot.folder, absent);
   if (merged && overwrite) return absl::OkStatus();
   return Refuse("peft_config.export_dir: %s is in use. Choose a new folder%s.",
                 folder.string(),
                 merged ? ", or set overwrite_output_dir=true" : "");
-}
-
-// Whether `adapter` comes with the record of a run that had a 4-bit base.
-bool TrainedOnFourBits(const fs::path& adapter) {
-  const fs::path path =
-      adapter /
-      (io::IsFile(adapter / kManifestFile) ? kManifestFile : kFinishedFile);
-  const auto record =
-      RunRecord::FromJson(io::ReadJsonFile(path).value_or(io::Json()));
-  if (!record.ok()) return false;
-  RunRecord::Facts settings = record->settings;
-  return settings["quant_config.name"] == "bnb" ||
-         settings["quant_config.quantization_bit"] == "4";
 }
 
 absl::Status WriteWeights(const models::ModuleTree& tree,

@@ -1,5 +1,6 @@
 // `eval`, `generate` and `chat`: using a model without changing it.
 
+#include <cmath>
 #include <iostream>
 #include <utility>
 
@@ -66,6 +67,10 @@ absl::Status EvalCommand(const Rank& rank, const Config& given,
   ABSL_ASSIGN_OR_RETURN(
       const Totals totals,
       Passes(rank, engine, *objective).Evaluate(*feeds.eval, {}));
+  if (totals.targets > 0 && !std::isfinite(totals.Mean(0))) {
+    return absl::AbortedError(
+        absl::StrFormat("The loss is %g. Check the weights.", totals.Mean(0)));
+  }
   io::Json result = {{"lm loss", totals.Mean(0)},
                      {"targets", totals.targets},
                      {"rows", totals.documents}};

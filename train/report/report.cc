@@ -11,8 +11,10 @@
 #include "absl/time/time.h"
 #include "base/text.h"
 #include "io/file.h"
+#include "io/format_version.h"
 #include "registry/value.h"
 #include "regression/run_folder.h"
+#include "train/config.h"
 #include "train/report/plot.h"
 #include "train/report/style.h"
 
@@ -122,6 +124,12 @@ absl::StatusOr<Run> ReadRun(const std::filesystem::path& folder) {
                         registry::ReadYamlFile(folder / "run.yaml"));
   if (!settings.is_mapping()) {
     return Refuse("%s: run.yaml is not a mapping.", folder.string());
+  }
+  // It is the version of the whole folder, the metrics included.
+  if (const registry::Value* version = settings.Find("config_version")) {
+    ABSL_RETURN_IF_ERROR(At(
+        (folder / "run.yaml").string(),
+        io::CheckVersion("config_version", version->text(), Config::kVersion)));
   }
   Flatten(settings, "", run);
   return run;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "io/file.h"
+#include "io/format_version.h"
 #include "peft/serving.h"
 #include "train/store/tensor_files.h"
 
@@ -137,7 +138,7 @@ io::Json ExportedConfig(const BaseModel& base, std::string_view dtype,
     config["id2label"] = {{"0", "LABEL_0"}};
     config["label2id"] = {{"LABEL_0", 0}};
   }
-  config[kExportMark] = 1;
+  config[kExportMark] = io::kExportVersion;
   return config;
 }
 

@@ -1,11 +1,14 @@
 #include "train/store/manifest.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
 #include "io/file.h"
+#include "io/links.h"
 #include "nlohmann/json.hpp"
+#include "train/metrics_log.h"
 
 namespace temper::train {
 namespace {
@@ -60,8 +63,24 @@ absl::Status CheckFile(const io::Json& listed, const Checksum& found) {
   return absl::OkStatus();
 }
 
+// Resuming reads the metrics and all tensors, so none may escape its check.
+absl::Status CheckAllListed(const fs::path& folder, const io::Json& files) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> paths,
+                        io::ListFolder(folder));
+  for (const fs::path& path : paths) {
+    const std::string name = path.filename();
+    if ((name == kMetricsFile || path.extension() == ".safetensors") &&
+        !files.contains(name)) {
+      return absl::AlreadyExistsError(
+          name + " is not one of the checkpoint's files. Move it away.");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<RunRecord> Verify(const fs::path& folder,
                                  distributed::Group& group) {
+  ABSL_RETURN_IF_ERROR(io::CheckLinks(folder, {std::string(kManifestFile)}));
   ABSL_ASSIGN_OR_RETURN(const io::Json json,
                         io::ReadJsonFile(folder / kManifestFile));
   ABSL_ASSIGN_OR_RETURN(RunRecord record, RunRecord::FromJson(json));
@@ -73,11 +92,21 @@ absl::StatusOr<RunRecord> Verify(const fs::path& folder,
     }
     names.push_back(item.key());
   }
+  ABSL_RETURN_IF_ERROR(io::CheckLinks(folder, names));
+  ABSL_RETURN_IF_ERROR(CheckAllListed(folder, *files));
   ABSL_ASSIGN_OR_RETURN(const std::vector<Checksum> found,
                         ChecksumsOf(folder, names, group));
   for (size_t i = 0; i < names.size(); ++i) {
     ABSL_RETURN_IF_ERROR(
         At(names[i], CheckFile(files->at(names[i]), found[i])));
+  }
+  // No checksum covers the manifest, and nothing else would notice this field.
+  ABSL_ASSIGN_OR_RETURN(const std::string metrics,
+                        io::ReadFile(folder / kMetricsFile));
+  if (const auto done = std::ranges::count(metrics, '\n');
+      done != record.step) {
+    return Refuse("%s says step %d, but %s has %d.", kManifestFile, record.step,
+                  kMetricsFile, done);
   }
   return record;
 }
@@ -110,9 +139,15 @@ absl::Status WriteManifest(const fs::path& folder, const RunRecord& record,
 absl::StatusOr<RunRecord> VerifyCheckpoint(const fs::path& folder,
                                            distributed::Group& group) {
   absl::StatusOr<RunRecord> record = Verify(folder, group);
-  ABSL_RETURN_IF_ERROR(
-      At(folder.string() + " is not a whole checkpoint", record.status()));
+  const char* verdict =
+      MayBeWhole(record.status()) ? "" : " is not a whole checkpoint";
+  ABSL_RETURN_IF_ERROR(At(folder.string() + verdict, record.status()));
   return record;
+}
+
+bool MayBeWhole(const absl::Status& refusal) {
+  return absl::IsUnimplemented(refusal) || absl::IsPermissionDenied(refusal) ||
+         absl::IsAlreadyExists(refusal);
 }
 
 absl::Status VerifyIfCheckpoint(const fs::path& folder,

@@ -22,7 +22,11 @@ absl::Status WriteManifest(const std::filesystem::path& folder,
 absl::StatusOr<RunRecord> VerifyCheckpoint(const std::filesystem::path& folder,
                                            distributed::Group& group);
 
-// The same for a folder that is given as a model or an adapter, and may be one.
+// Whether VerifyCheckpoint's `refusal` is for something other than damage: a
+// later version, permissions, a link or a file too many.
+bool MayBeWhole(const absl::Status& refusal);
+
+// Verifies a folder given as a model or an adapter, if it is a checkpoint.
 absl::Status VerifyIfCheckpoint(const std::filesystem::path& folder,
                                 distributed::Group& group);
 

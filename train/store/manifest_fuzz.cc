@@ -1,4 +1,4 @@
-// The input is the manifest of a checkpoint whose one file holds "123456789".
+// The input is the manifest of a checkpoint whose one file logs two steps.
 
 #include "base/fuzz/fuzz.h"
 #include "nlohmann/json.hpp"
@@ -7,7 +7,7 @@
 namespace temper {
 
 bool Fuzz(std::string_view input) {
-  WriteFuzzFile("weights", "123456789");
+  WriteFuzzFile("metrics.jsonl", "{}\n{}\n");
   WriteFuzzFile(train::kManifestFile, input);
   const auto record =
       train::VerifyCheckpoint(FuzzFolder(), *distributed::MakeSoloGroup());

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/hash.h"
+#include "io/format_version.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::train {
@@ -29,12 +30,8 @@ absl::StatusOr<RunRecord::Facts> ReadFacts(const io::Json& json,
 absl::StatusOr<RunRecord> RunRecord::FromJson(const io::Json& json) {
   ABSL_ASSIGN_OR_RETURN(const int version,
                         io::Get<int>(json, "format_version"));
-  if (version > kRecordVersion) {
-    return absl::UnimplementedError(
-        absl::StrFormat("format_version is %d, but this Temper reads up to %d. "
-                        "Use a newer one.",
-                        version, kRecordVersion));
-  }
+  ABSL_RETURN_IF_ERROR(io::CheckVersion("format_version", absl::StrCat(version),
+                                        kRecordVersion));
   RunRecord record;
   ABSL_ASSIGN_OR_RETURN(record.step, io::Get<int64_t>(json, "step"));
   ABSL_ASSIGN_OR_RETURN(record.steps, io::Get<int64_t>(json, "steps"));

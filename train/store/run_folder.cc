@@ -33,22 +33,6 @@ std::optional<int64_t> CheckpointStep(const fs::path& path) {
   return std::nullopt;
 }
 
-// Whether a finished run may have written a file of this name.
-bool IsResultFile(const std::string& name) {
-  constexpr std::string_view kNames[] = {"config.json",
-                                         "generation_config.json",
-                                         "preprocessor_config.json",
-                                         "mtp.safetensors",
-                                         "adapter_config.json",
-                                         "adapter_model.safetensors",
-                                         "model.safetensors",
-                                         "model.safetensors.index.json"};
-  return std::ranges::count(kNames, name) > 0 ||
-         std::ranges::count(tokenizer::TokenizerFileNames(), name) > 0 ||
-         (absl::StartsWith(name, "model-") &&
-          absl::EndsWith(name, ".safetensors"));
-}
-
 // Files of the same names may be another program's, or the user's own.
 bool HoldsOurRun(const fs::path& folder) {
   return absl::StartsWith(io::ReadFile(folder / kRunConfigFile).value_or(""),
@@ -67,6 +51,33 @@ std::string UniqueName() {
 
 }  // namespace
 
+bool IsResultFile(const std::string& name) {
+  constexpr std::string_view kNames[] = {"config.json",
+                                         "generation_config.json",
+                                         "preprocessor_config.json",
+                                         "mtp.safetensors",
+                                         "adapter_config.json",
+                                         "adapter_model.safetensors",
+                                         "model.safetensors",
+                                         "model.safetensors.index.json"};
+  return std::ranges::count(kNames, name) > 0 ||
+         std::ranges::count(tokenizer::TokenizerFileNames(), name) > 0 ||
+         (absl::StartsWith(name, "model-") &&
+          absl::EndsWith(name, ".safetensors"));
+}
+
+bool TrainedOnFourBits(const fs::path& adapter) {
+  const fs::path path =
+      adapter /
+      (io::IsFile(adapter / kManifestFile) ? kManifestFile : kFinishedFile);
+  const auto record =
+      RunRecord::FromJson(io::ReadJsonFile(path).value_or(io::Json()));
+  if (!record.ok()) return false;
+  RunRecord::Facts settings = record->settings;
+  return settings["quant_config.name"] == "bnb" ||
+         settings["quant_config.quantization_bit"] == "4";
+}
+
 RunFolder::RunFolder(const Rank& rank, OutputConfig config, fs::path path)
     : rank_(rank), config_(std::move(config)), path_(std::move(path)) {}
 
@@ -79,8 +90,9 @@ RunFolder::~RunFolder() {
 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(
     const Rank& rank, const OutputConfig& config) {
-  if (config.output_dir == "")
+  if (config.output_dir == "") {
     return Refuse("output_dir is empty. Name a folder.");
+  }
   // Ranks verify a checkpoint together, but may each have their own path to it.
   const std::string resume = config.resume_from_checkpoint.value_or("");
   ABSL_RETURN_IF_ERROR(rank.job().Agree(
@@ -165,9 +177,8 @@ absl::Status RunFolder::FindNewestCheckpoint() {
       start_ = {CheckpointPath(step), *record};
       return absl::OkStatus();
     }
-    // One that a newer Temper wrote is not broken, and must not be written
-    // over.
-    if (absl::IsUnimplemented(record.status())) return record.status();
+    // Skipping it would end in writing over it.
+    if (MayBeWhole(record.status())) return record.status();
     rank_.Say(absl::StrCat("warning: skipping it because ",
                            record.status().message()));
   }
@@ -192,6 +203,10 @@ absl::Status RunFolder::ChooseStart() {
     finished_ = *record;
   }
   ABSL_RETURN_IF_ERROR(FindNewestCheckpoint());
+  // The run was made longer, and has got further since.
+  if (start_ && finished_ && start_->record.step > finished_->step) {
+    finished_.reset();
+  }
   if (start_ || finished_ || HoldsOurRun(path_)) return absl::OkStatus();
   return RefuseUsed();
 }
@@ -243,18 +258,39 @@ absl::Status RunFolder::Begin(std::string_view run_config) {
   ABSL_RETURN_IF_ERROR(rank_.world().Barrier());
   if (!rank_.leads()) return absl::OkStatus();
   remove_at_end_ = false;
-  ABSL_RETURN_IF_ERROR(io::Remove(path_ / kFinishedFile));
+  if (!finished_) {
+    ABSL_RETURN_IF_ERROR(RemoveResultFiles());
+  }
   ABSL_RETURN_IF_ERROR(io::RemoveStaleTemporaries(path_));
   const bool afresh = config_.overwrite_output_dir && !ResumesInPlace();
   ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
                         io::ListFolder(path_));
   for (const fs::path& entry : entries) {
-    if (IsResultFile(entry.filename()) || (afresh && CheckpointStep(entry)) ||
+    if ((afresh && CheckpointStep(entry)) ||
         (!ResumesInPlace() && entry.filename() == kTensorBoardFolder)) {
       ABSL_RETURN_IF_ERROR(io::Remove(entry));
     }
   }
   return io::WriteFile(path_ / kRunConfigFile, run_config);
+}
+
+absl::Status RunFolder::RemoveResultFiles() const {
+  ABSL_RETURN_IF_ERROR(io::Remove(path_ / kFinishedFile));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
+                        io::ListFolder(path_));
+  for (const fs::path& entry : entries) {
+    if (!IsResultFile(entry.filename())) continue;
+    ABSL_RETURN_IF_ERROR(io::Remove(entry));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::MakeRoomForResult() const {
+  if (!finished_) return absl::OkStatus();
+  if (rank_.leads()) {
+    ABSL_RETURN_IF_ERROR(RemoveResultFiles());
+  }
+  return rank_.world().Barrier();
 }
 
 absl::Status RunFolder::RemoveOldCheckpoints(int64_t step) const {

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,6 +22,12 @@ inline constexpr std::string_view kRunConfigFile = "run.yaml";
 inline constexpr std::string_view kRunConfigStart = "# To repeat this run: ";
 // Written last, once the result is whole.
 inline constexpr std::string_view kFinishedFile = "finished.json";
+
+// Whether a finished run or a merge may have written a file of this name.
+bool IsResultFile(const std::string& name);
+
+// Whether `adapter` comes with the record of a run that had a 4-bit base.
+bool TrainedOnFourBits(const std::filesystem::path& adapter);
 
 struct Checkpoint {
   std::filesystem::path folder;
@@ -50,7 +57,11 @@ class RunFolder {
   absl::Status CheckKeeps(const std::filesystem::path& input) const;
 
   // Removes the files of an earlier run that this one replaces, and no others.
+  // A finished run that is made longer keeps its result for now.
   absl::Status Begin(std::string_view run_config);
+
+  // Removes such a result, once the new one is ready to be written.
+  absl::Status MakeRoomForResult() const;
 
   // Applies `save_total_limit`, once the checkpoint of `step` is whole.
   absl::Status RemoveOldCheckpoints(int64_t step) const;
@@ -65,6 +76,7 @@ class RunFolder {
   absl::Status ChooseStart();
   absl::Status FindNewestCheckpoint();
   absl::Status RefuseUsed() const;
+  absl::Status RemoveResultFiles() const;
   // The steps of the checkpoints here, whole or not, newest first.
   absl::StatusOr<std::vector<int64_t>> CheckpointSteps() const;
   bool ResumesInPlace() const;

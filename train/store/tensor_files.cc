@@ -1,8 +1,11 @@
 #include "train/store/tensor_files.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
+#include "absl/strings/str_cat.h"
+#include "io/format_version.h"
 #include "io/safetensors.h"
 
 namespace temper::train {
@@ -14,9 +17,31 @@ absl::StatusOr<io::TensorWriter> CreateWriter(const TensorFile& file) {
   for (const TensorEntry& entry : file.entries) {
     specs.push_back({entry.name, io::Dtype::kF32, entry.parameter->spec.shape});
   }
-  return file.max_shard_bytes > 0 ? io::TensorWriter::CreateSharded(
-                                        file.path, specs, file.max_shard_bytes)
-                                  : io::TensorWriter::Create(file.path, specs);
+  const io::TensorMetadata metadata = {
+      {"format", "pt"},
+      {std::string(io::kVersionKey), absl::StrCat(io::kExportVersion)}};
+  return file.max_shard_bytes > 0
+             ? io::TensorWriter::CreateSharded(file.path, specs,
+                                               file.max_shard_bytes, metadata)
+             : io::TensorWriter::Create(file.path, specs, metadata);
+}
+
+// A step checks its loss and gradients, but an update may still overflow, and
+// its checkpoint would push out the last good one.
+absl::Status CheckFinite(const TensorEntry& entry, std::string_view bytes) {
+  if (entry.slice == nullptr || !entry.part.is_same(entry.slice->weight)) {
+    return absl::OkStatus();
+  }
+  const absl::Span<const float> values(
+      reinterpret_cast<const float*>(bytes.data()),
+      bytes.size() / sizeof(float));
+  if (std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) {
+    return absl::OkStatus();
+  }
+  return absl::AbortedError(absl::StrFormat(
+      "%s is not finite, so the weights are not saved. Lower learning_rate, or "
+      "check the model's weights. Checkpoints are unharmed.",
+      entry.name));
 }
 
 // Returns the entry's tensor on rank `root`.
@@ -53,7 +78,9 @@ absl::Status WriteSideBySide(absl::Span<const TensorFile> files,
     if (!own.defined()) continue;
     const TensorEntry& entry = files[rank].entries[round];
     if (entry.scale != 1) own = own.mul(entry.scale);
-    ABSL_RETURN_IF_ERROR(writer->Write(entry.name, BytesOf(own.cpu())));
+    own = own.cpu();
+    ABSL_RETURN_IF_ERROR(CheckFinite(entry, BytesOf(own)));
+    ABSL_RETURN_IF_ERROR(writer->Write(entry.name, BytesOf(own)));
   }
   return writer ? writer->Commit() : absl::OkStatus();
 }
