@@ -172,7 +172,7 @@ INPUTS: dict[str, tuple[Input, str]] = {
     "tokenizer, steps": (
         tokenizer(
             "normalizer",
-            {"type": "Sequence", "normalizers": [{"type": "NFC"}] * 100_000},
+            {"type": "Sequence", "normalizers": [DOUBLING | {"content": "a"}] * 9999},
         ),
         "steps",
     ),
