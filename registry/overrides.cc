@@ -90,7 +90,7 @@ absl::StatusOr<Value> ReadConfigFile(const std::string& path) {
 // A run could not read its run.yaml back if that held other bytes.
 absl::Status CheckUtf8(std::string_view arg) {
   if (utf8proc_decompose(reinterpret_cast<const uint8_t*>(arg.data()),
-                         std::ssize(arg), nullptr, 0, {}) >= 0) {
+                         std::ssize(arg), nullptr, 0, UTF8PROC_STABLE) >= 0) {
     return absl::OkStatus();
   }
   return Refuse(

@@ -198,7 +198,7 @@ Status AddBatch(const arrow::RecordBatch& batch, const AddRow& add) {
   ARROW_ASSIGN_OR_RAISE(const auto rows, batch.ToStructArray());
   for (int64_t i = 0; i < rows->length(); ++i) {
     std::string json;
-    const Status written = WriteStruct(*rows, i, json);
+    Status written = WriteStruct(*rows, i, json);
     if (!written.ok() && std::ssize(json) <= kMaxArrowRowBytes) return written;
     if (!add(std::move(json))) return Status::Cancelled();
   }
