@@ -61,7 +61,13 @@ def pack(root: Path, archive: Path) -> None:
                 patchelf, "--force-rpath", "--set-rpath", search_path, stage / name
             )
         pip = [environment(root, "cuda") / "bin/python", "-m", "pip", "install"]
-        options = ["--quiet", "--no-deps", "--no-compile", "--target"]
+        options = [
+            "--quiet",
+            "--root-user-action=ignore",
+            "--no-deps",
+            "--no-compile",
+            "--target",
+        ]
         output_of(*pip, *options, stage / "python", *WHEELS)
 
         archive.parent.mkdir(parents=True, exist_ok=True)
