@@ -157,6 +157,8 @@ def run(report: Path, slowness: float) -> bool:
     version, gpus = link_pytorch()
     heading = f"PyTorch {version}. GPUs: {', '.join(gpus) or 'none'}."
     print(heading, flush=True)
+    # Golden values that hold ATen's own bits were recorded with another LibTorch.
+    os.environ["TEMPER_PLATFORM"] = "pytorch-wheel"
     commands, results = tests(len(gpus))
     deadline = start + slowness * TEST_SECONDS
     # Each process takes about half a GiB of the GPU, and mostly waits for itself.
