@@ -163,7 +163,9 @@ def run(report: Path, slowness: float) -> bool:
     deadline = start + slowness * TEST_SECONDS
     # Each process takes about half a GiB of the GPU, and mostly waits for itself.
     with ThreadPoolExecutor(min(12, len(os.sched_getaffinity(0)))) as pool:
-        results += pool.map(lambda item: attempt(*item, deadline), commands.items())
+        results += pool.map(
+            lambda name: attempt(name, commands[name], deadline), commands
+        )
     write_report(report, heading, results)
 
     for shape in ["0.6B", "8B"] if gpus else ["tiny"]:

@@ -60,7 +60,7 @@ def pack(root: Path, archive: Path) -> None:
             output_of(
                 patchelf, "--force-rpath", "--set-rpath", search_path, stage / name
             )
-        pip = [environment(root, "cuda") / "bin/python", "-m", "pip", "install"]
+        pip = [str(environment(root, "cuda") / "bin/python"), "-m", "pip", "install"]
         options = [
             "--quiet",
             "--root-user-action=ignore",
