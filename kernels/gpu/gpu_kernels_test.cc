@@ -287,7 +287,8 @@ TEST_P(GpuKernelsTest, Squares) {
         ExactSum all;
         EXPECT_EQ(k.AddSquares({x, x}, all), 2 * x.eq(0).sum().item<int64_t>());
         const double expected = 2 * x.square().sum(at::kDouble).item<double>();
-        EXPECT_NEAR(all.Value(), expected, 1e-6 * expected);
+        EXPECT_NEAR(all.Value(), expected,
+                    (16 + 4 * std::sqrt(columns)) * kRoundoff * expected);
         return {k.RowSquares(x)};
       });
 }
