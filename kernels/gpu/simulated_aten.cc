@@ -102,13 +102,13 @@ Tensor EmptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
 // Only what operations do to their outputs, so nothing is kept on growth.
 const Tensor& Resize(const Tensor& x, at::IntArrayRef sizes,
                      std::optional<at::MemoryFormat> /*format*/ = {}) {
-  if (x.sizes() == sizes) return x;
   c10::TensorImpl& impl = *x.unsafeGetTensorImpl();
   if (c10::multiply_integers(sizes) > x.numel()) {
     impl.set_storage_keep_dtype(x.new_empty(sizes).storage());
     impl.set_storage_offset(0);
   }
-  impl.set_sizes_contiguous(sizes);
+  if (x.sizes() != sizes) impl.set_sizes_contiguous(sizes);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): ATen's signature.
   return x;
 }
 
