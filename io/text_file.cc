@@ -72,9 +72,10 @@ Character FirstUtf16(std::string_view bytes, bool big_endian) {
 
 // Returns how many leading bytes are ASCII that needs no attention.
 size_t PlainPrefix(std::string_view bytes) {
-  return std::ranges::find_if(bytes,
-                              [](uint8_t c) { return c <= '\r' || c > 0x7f; }) -
-         bytes.begin();
+  const auto special = [](uint8_t c) {
+    return c == 0 || c == '\r' || c > 0x7f;
+  };
+  return std::ranges::find_if(bytes, special) - bytes.begin();
 }
 
 // Turns a file into the text that text_file.h promises, a block at a time.
@@ -97,10 +98,13 @@ class TextDecoder {
     std::string_view rest = raw_;
     // The last three bytes may start a character that the next block ends.
     while (rest.size() > (more_ ? 3 : 0)) {
-      const size_t plain = encoding_ == Encoding::kUtf8 ? PlainPrefix(rest) : 0;
-      if (plain > 0) {
-        text.append(rest.substr(0, plain));
-        rest.remove_prefix(plain);
+      // After "\r", a "\n" is part of the same line end.
+      const bool may_copy = encoding_ == Encoding::kUtf8 && previous_ != '\r';
+      const auto plain = rest.substr(0, may_copy ? PlainPrefix(rest) : 0);
+      if (!plain.empty()) {
+        text.append(plain);
+        line_ += std::ranges::count(plain, '\n');
+        rest.remove_prefix(plain.size());
         previous_ = static_cast<uint8_t>(text.back());
         continue;
       }
@@ -251,6 +255,16 @@ bool LineReader::Next(std::string& line) {
     }
   }
   return false;
+}
+
+void LineReader::Extend(std::string& line, char stop) {
+  std::string_view& unread = state_->unread;
+  const size_t end = unread.substr(0, unread.find(stop)).rfind('\n');
+  if (end == std::string_view::npos) return;
+  const std::string_view lines = unread.substr(0, end);
+  absl::StrAppend(&line, "\n", lines);
+  state_->line_number += 1 + std::ranges::count(lines, '\n');
+  unread.remove_prefix(end + 1);
 }
 
 const absl::Status& LineReader::status() const { return state_->status; }

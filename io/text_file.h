@@ -46,6 +46,10 @@ class LineReader {
   // error, so check status() afterwards.
   bool Next(std::string& line);
 
+  // Appends to `line` some of the next lines, perhaps none, each after a "\n",
+  // and never one that holds `stop`. Far quicker than Next for short lines.
+  void Extend(std::string& line, char stop);
+
   const absl::Status& status() const;
 
   // The number of the last line read, from 1, and "PATH:NUMBER".

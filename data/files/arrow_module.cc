@@ -205,14 +205,6 @@ Status AddBatch(const arrow::RecordBatch& batch, const AddRow& add) {
   return Status::OK();
 }
 
-Status AddBatches(arrow::RecordBatchReader& reader, const AddRow& add) {
-  while (true) {
-    ARROW_ASSIGN_OR_RAISE(const auto batch, reader.Next());
-    if (batch == nullptr) return Status::OK();
-    ARROW_RETURN_NOT_OK(AddBatch(*batch, add));
-  }
-}
-
 Status ReadParquet(const std::string& path, arrow::MemoryPool& memory,
                    const AddRow& add) {
   parquet::ReaderProperties pages(&memory);
@@ -227,7 +219,41 @@ Status ReadParquet(const std::string& path, arrow::MemoryPool& memory,
   builder.memory_pool(&memory)->properties(columns);
   ARROW_ASSIGN_OR_RAISE(const auto file, builder.Build());
   ARROW_ASSIGN_OR_RAISE(const auto reader, file->GetRecordBatchReader());
-  return AddBatches(*reader, add);
+  while (true) {
+    ARROW_ASSIGN_OR_RAISE(const auto batch, reader->Next());
+    if (batch == nullptr) return Status::OK();
+    ARROW_RETURN_NOT_OK(AddBatch(*batch, add));
+  }
+}
+
+// Arrow's reader stops without a word at the end of the file, and at the first
+// end-of-stream marker. Only a marker that ends the file shows that all rows
+// were read.
+Status ReadStream(arrow::io::ReadableFile& file,
+                  const arrow::ipc::IpcReadOptions& options,
+                  const AddRow& add) {
+  ARROW_ASSIGN_OR_RAISE(
+      const auto reader,
+      arrow::ipc::RecordBatchStreamReader::Open(&file, options));
+  int64_t rows_end = 0;
+  while (true) {
+    ARROW_ASSIGN_OR_RAISE(rows_end, file.Tell());
+    ARROW_ASSIGN_OR_RAISE(const auto batch, reader->Next());
+    if (batch == nullptr) break;
+    ARROW_RETURN_NOT_OK(AddBatch(*batch, add));
+  }
+  ARROW_ASSIGN_OR_RAISE(const int64_t end, file.Tell());
+  ARROW_ASSIGN_OR_RAISE(const int64_t size, file.GetSize());
+  if (end < size) {
+    return Status::Invalid(size - end,
+                           " bytes follow the end of the stream. If files were "
+                           "joined, list them one by one.");
+  }
+  // The marker has 8 bytes, or 4 in the format before Arrow 0.15.
+  if (end - rows_end == 8 || end - rows_end == 4) return Status::OK();
+  return Status::Invalid(
+      "the stream lacks its end marker, so it was cut short or its writer was "
+      "never closed. Copy or write it again.");
 }
 
 // `datasets` writes Arrow's stream format, and Feather is its file format.
@@ -240,12 +266,7 @@ Status ReadIpc(const std::string& path, arrow::MemoryPool& memory,
   auto options = arrow::ipc::IpcReadOptions::Defaults();
   options.use_threads = false;
   options.memory_pool = &memory;
-  if (start->ToString() != kFileMagic) {
-    ARROW_ASSIGN_OR_RAISE(
-        const auto stream,
-        arrow::ipc::RecordBatchStreamReader::Open(file, options));
-    return AddBatches(*stream, add);
-  }
+  if (start->ToString() != kFileMagic) return ReadStream(*file, options, add);
   ARROW_ASSIGN_OR_RAISE(const auto reader,
                         arrow::ipc::RecordBatchFileReader::Open(file, options));
   for (int i = 0; i < reader->num_record_batches(); ++i) {

@@ -186,13 +186,17 @@ class Table {
         sink_(sink),
         row_(header_.dialect) {}
 
-  absl::Status AddLine(std::string_view line) {
-    if (!row_.in_quotes()) first_line_ = line_ + 1;
-    const auto index = static_cast<size_t>(line_++);
+  bool in_quotes() const { return row_.in_quotes(); }
+
+  // `number` counts from 1. Inside quotes, `line` may be several that have
+  // none.
+  absl::Status AddLine(std::string_view line, int64_t number) {
+    if (!row_.in_quotes()) first_line_ = number;
+    const auto index = static_cast<size_t>(number - 1);
     if (index == header_.index) return CheckNames();
     if (index < header_.index) {
       if (line.find_first_not_of(" ,;\t|") != std::string_view::npos) {
-        sink_.skipped("title lines skipped", line_);
+        sink_.skipped("title lines skipped", number);
       }
       return absl::OkStatus();
     }
@@ -268,7 +272,6 @@ class Table {
   Header header_;
   const RecordSink& sink_;
   RowSplitter row_;
-  int64_t line_ = 0;
   // Where `row_` began.
   int64_t first_line_ = 0;
 };
@@ -297,10 +300,16 @@ absl::Status ReadCsvRecords(const std::filesystem::path& path,
                   path.string(), kHeaderLines);
   }
   Table table(path.string(), *std::move(header), sink);
-  for (const std::string& first : first_lines) {
-    ABSL_RETURN_IF_ERROR(table.AddLine(first));
+  for (int64_t i = 0; i < std::ssize(first_lines); ++i) {
+    ABSL_RETURN_IF_ERROR(table.AddLine(first_lines[i], i + 1));
   }
-  while (reader.Next(line)) ABSL_RETURN_IF_ERROR(table.AddLine(line));
+  while (reader.Next(line)) {
+    // A quote that is never closed may take in many millions of lines.
+    if (table.in_quotes() && line.find('"') == std::string::npos) {
+      reader.Extend(line, '"');
+    }
+    ABSL_RETURN_IF_ERROR(table.AddLine(line, reader.line_number()));
+  }
   ABSL_RETURN_IF_ERROR(reader.status());
   return table.Finish();
 }

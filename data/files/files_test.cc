@@ -246,6 +246,25 @@ TEST(RecordsTest, LimitsTheCellsOfAHeaderAndOfARow) {
       Refused(Read("r.csv", "q,a\nx" + commas), {"r.csv:2", "100,000"}));
 }
 
+TEST(RecordsTest, LimitsARowWhoseQuoteIsNeverClosed) {
+  const std::string text = "q\n\"" + std::string(kMaxRecordBytes + 1, '\n');
+  EXPECT_TRUE(
+      Refused(Read("r.csv", text), {"r.csv:2", "64.0 MiB", "never closed"}));
+}
+
+TEST(RecordsTest, ACellMaySpanManyLinesAndBlocks) {
+  Random random(RandomKey(1));
+  std::string cell;
+  while (cell.size() < 200'000) cell += AwkwardText(random) + "\n\nb\n";
+  const std::string quoted =
+      absl::StrReplaceAll(cell, {{"\"", "\"\""}, {"\n", "\r\n"}});
+  const Contents read =
+      Must(Read("r.csv", absl::StrCat("q,a\n\"", quoted, "\",1\n2,3\n4,5\n")));
+  const int64_t last = 2 + std::ranges::count(cell, '\n');
+  ASSERT_THAT(read.lines, ElementsAre(2, last + 1, last + 2));
+  EXPECT_TRUE(read.rows[0]["q"] == cell);
+}
+
 // Written by tools/peer/make_arrow_fixtures.py.
 constexpr const char* kArrowFiles[] = {"types.parquet", "types.arrow",
                                        "types.feather"};
@@ -273,6 +292,22 @@ TEST(ArrowTest, RefusesAFileThatWasCutShort) {
     EXPECT_TRUE(
         Refused(Read(name, bytes.substr(0, bytes.size() - 20)), {name}));
   }
+}
+
+// Messages are aligned to 8 bytes, so some of these cuts fall between batches.
+TEST(ArrowTest, RefusesAStreamThatWasCutAnywhereOrJoined) {
+  const std::string whole =
+      Must(io::ReadFile(fs::path(kTestData) / "types.arrow"));
+  int between_messages = 0;
+  for (size_t size = 0; size < whole.size(); size += 8) {
+    const auto read = Read("r.arrow", whole.substr(0, size));
+    ASSERT_TRUE(Refused(read, {"r.arrow"})) << size;
+    if (Refused(read, {"lacks its end marker"})) ++between_messages;
+  }
+  // At least after the schema and after each of the two batches.
+  EXPECT_GE(between_messages, 3);
+  EXPECT_TRUE(Refused(Read("r.arrow", whole + whole),
+                      {absl::StrCat(whole.size(), " bytes follow")}));
 }
 
 TEST(ArrowTest, StopsAtTheSinksError) {
@@ -315,6 +350,16 @@ TEST(FindTest, TakesTheRowsOfAFolderThatSuitThePurpose) {
   EXPECT_TRUE(Refused(FindLocalFiles(folder / "test.jsnol", kTraining),
                       {"Did you mean 'test.jsonl'"}));
   EXPECT_TRUE(Refused(FindLocalFiles(ScratchDir(), kTraining), {"has no"}));
+}
+
+TEST(FindTest, ANamedSplitIsNeverAnother) {
+  const fs::path folder = ScratchDir();
+  for (const char* name : {"test_fold1-0.csv", "test_fold10-0.csv"}) {
+    WriteTestFile(folder / name, "");
+  }
+  EXPECT_EQ(Names(FindLocalFiles(folder, {"fold1"})), "test_fold1-0.csv");
+  EXPECT_TRUE(Refused(FindLocalFiles(folder, {"train"}), {"split 'train'"}));
+  EXPECT_EQ(Must(FindLocalFiles(folder, kTraining)).files.size(), 2);
 }
 
 TEST(FindTest, AFileNamedLikeAGlobIsItself) {

@@ -32,15 +32,20 @@ constexpr std::string_view kValidationWords[] = {"validation", "valid", "val",
                                                  "dev", "eval"};
 constexpr std::string_view kTestWords[] = {"test", "testing"};
 
-// Whether `path` has one of `words` with no letter on either side.
+// Whether `path` has one of `words` with no letter on either side, and with no
+// digit that goes on from its own: "fold1" is not in "fold10".
 bool HasWord(const fs::path& path, Words words) {
   const std::string text =
       absl::StrCat("/", absl::AsciiStrToLower(path.string()), "/");
+  const auto goes_on = [](char inside, char outside) {
+    return absl::ascii_isalpha(outside) ||
+           (absl::ascii_isdigit(inside) && absl::ascii_isdigit(outside));
+  };
   for (const std::string_view word : words) {
     for (size_t at = text.find(word, 1); at < text.size() - word.size();
          at = text.find(word, at + 1)) {
-      if (!absl::ascii_isalpha(text[at - 1]) &&
-          !absl::ascii_isalpha(text[at + word.size()])) {
+      if (!goes_on(word.front(), text[at - 1]) &&
+          !goes_on(word.back(), text[at + word.size()])) {
         return true;
       }
     }
@@ -75,20 +80,20 @@ absl::Status ChooseSplit(const fs::path& folder, const Split& split,
     return Prefer(found, [&](const fs::path& f) { return has(f, words); });
   };
   const std::string name = absl::AsciiStrToLower(split.name);
-  if (!name.empty() && name != "train") {
-    if (prefer({name})) return absl::OkStatus();
-    return Refuse("%s: no file is named for the split '%s'. The first is %s.",
-                  folder.string(), split.name, found.files[0].string());
-  }
   if (name.empty() && split.purpose == Purpose::kEvaluation) {
     if (!prefer(kValidationWords)) prefer(kTestWords);
     return absl::OkStatus();
   }
-  Prefer(found, [&](const fs::path& file) {
+  const auto is_for_training = [&](const fs::path& file) {
     return has(file, kTrainWords) ||
            !(has(file, kValidationWords) || has(file, kTestWords));
-  });
-  return absl::OkStatus();
+  };
+  const bool any = name.empty() || name == "train"
+                       ? Prefer(found, is_for_training)
+                       : prefer({name});
+  if (any || name.empty()) return absl::OkStatus();
+  return Refuse("%s: no file is named for the split '%s'. The first is %s.",
+                folder.string(), split.name, found.files[0].string());
 }
 
 absl::Status ListFiles(const fs::path& folder, int depth,
