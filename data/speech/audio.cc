@@ -34,12 +34,15 @@ int64_t ToSamples(double seconds, double rate) {
   return static_cast<int64_t>(std::floor(seconds * rate + 0.5 + 5e-9));
 }
 
+using Sound = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
+
 // Shows libsndfile a part of a file, and spares it many small reads.
 class Window {
  public:
   Window(int file, ByteSpan bytes) : file_(file), bytes_(bytes) {}
 
-  SNDFILE* Open(SF_INFO& info) {
+  // The result reads through this window, which must outlive it.
+  absl::StatusOr<Sound> Open(SF_INFO& info) {
     static SF_VIRTUAL_IO calls = {
         .get_filelen = [](void* self) { return As(self).bytes_.size; },
         .seek = [](sf_count_t offset, int from,
@@ -49,7 +52,15 @@ class Window {
               return As(self).Read(static_cast<char*>(out), size);
             },
         .tell = [](void* self) { return As(self).position_; }};
-    return sf_open_virtual(&calls, SFM_READ, &info, this);
+    // libsndfile keeps the log and the error of an opening in globals. The
+    // header is fetched first, so that threads seldom queue for a slow disk.
+    Fetch();
+    static std::mutex opening;
+    const std::scoped_lock lock(opening);
+    Sound sound(sf_open_virtual(&calls, SFM_READ, &info, this), sf_close);
+    if (sound != nullptr) return sound;
+    return Unusable("cannot be decoded as WAV, FLAC, MP3, Ogg or Opus: %s",
+                    sf_strerror(nullptr));
   }
 
  private:
@@ -62,16 +73,20 @@ class Window {
     return offset < 0 ? -1 : position_ = offset;
   }
 
+  // Fills the buffer from `position_` on. Returns whether it got any bytes.
+  bool Fetch() {
+    const int64_t wanted = std::min(kBufferBytes, bytes_.size - position_);
+    held_ = {position_, TEMP_FAILURE_RETRY(pread(file_, buffer_.data(), wanted,
+                                                 bytes_.offset + position_))};
+    return held_.size > 0;
+  }
+
   int64_t Read(char* out, int64_t size) {
     int64_t done = 0;
     while (done < size && position_ < bytes_.size) {
-      if (position_ < held_.offset || position_ >= held_.offset + held_.size) {
-        const int64_t wanted = std::min(kBufferBytes, bytes_.size - position_);
-        held_ = {position_,
-                 TEMP_FAILURE_RETRY(pread(file_, buffer_.data(), wanted,
-                                          bytes_.offset + position_))};
-        if (held_.size <= 0) break;
-      }
+      const bool is_held =
+          position_ >= held_.offset && position_ < held_.offset + held_.size;
+      if (!is_held && !Fetch()) break;
       const int64_t skip = position_ - held_.offset;
       const int64_t count = std::min(size - done, held_.size - skip);
       std::memcpy(out + done, buffer_.data() + skip, count);
@@ -197,6 +212,26 @@ absl::StatusOr<std::vector<float>> ReadExcerpt(SNDFILE* sound,
   return samples;
 }
 
+absl::StatusOr<std::vector<float>> DecodeExcerpt(Window window,
+                                                 const Excerpt& excerpt,
+                                                 int sample_rate) {
+  SF_INFO info = {};
+  ABSL_ASSIGN_OR_RETURN(const Sound sound, window.Open(info));
+  if (info.samplerate < kMinRate || info.samplerate > kMaxRate) {
+    return Unusable(
+        "has a sample rate of %d Hz, outside the limit of %d to %d.",
+        info.samplerate, kMinRate, kMaxRate);
+  }
+  if (info.frames == SF_COUNT_MAX && excerpt.extent != Extent::kSegment &&
+      !MeasureStream(sound.get(), info)) {
+    return Unusable("states no length, and cannot be decoded to find it.");
+  }
+  ABSL_ASSIGN_OR_RETURN(std::vector<float> samples,
+                        ReadExcerpt(sound.get(), info, excerpt));
+  return Resample(std::move(samples), info.samplerate * excerpt.speed,
+                  sample_rate);
+}
+
 // As in NeMo, a relative path is first tried beside the manifest.
 std::string FindFile(const Utterance& utterance) {
   const std::filesystem::path beside =
@@ -244,28 +279,11 @@ absl::StatusOr<std::vector<float>> AudioReader::Decode(
     ABSL_ASSIGN_OR_RETURN(bytes, FindMember(utterance));
   }
 
-  const std::string name =
-      tar.empty() ? path : absl::StrCat(utterance.audio, " in ", tar);
-  Window window(file->number(), bytes);
-  SF_INFO info = {};
-  const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> sound(window.Open(info),
-                                                          sf_close);
-  if (sound == nullptr || info.samplerate < kMinRate ||
-      info.samplerate > kMaxRate ||
-      (info.frames == SF_COUNT_MAX &&
-       utterance.excerpt.extent != Extent::kSegment &&
-       !MeasureStream(sound.get(), info))) {
-    return Unusable("%s: cannot be decoded as WAV, FLAC, MP3, Ogg or Opus.",
-                    name);
-  }
-  absl::StatusOr<std::vector<float>> samples =
-      ReadExcerpt(sound.get(), info, utterance.excerpt);
-  if (samples.ok()) {
-    samples = Resample(*std::move(samples),
-                       info.samplerate * utterance.excerpt.speed, sample_rate_);
-  }
-  if (!samples.ok()) return At(name, samples.status());
-  return samples;
+  absl::StatusOr<std::vector<float>> samples = DecodeExcerpt(
+      Window(file->number(), bytes), utterance.excerpt, sample_rate_);
+  if (samples.ok()) return samples;
+  return At(tar.empty() ? path : absl::StrCat(utterance.audio, " in ", tar),
+            samples.status());
 }
 
 absl::StatusOr<std::vector<float>> AudioReader::Read(

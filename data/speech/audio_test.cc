@@ -9,6 +9,7 @@
 #include <cmath>
 #include <limits>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -124,12 +125,32 @@ TEST_F(AudioTest, DamagedAudioCanBeSkipped) {
   ExpectSkippable(Read("a.wav", 1), "cannot be decoded");
   WriteAudio(folder_ / "a.wav", {Samples(16000, std::nanf(""))});
   ExpectSkippable(Read("a.wav", 1), "not finite");
+  WriteAudio(folder_ / "a.wav", {Samples(500)}, 500);
+  ExpectSkippable(Read("a.wav", 1), "500 Hz, outside the limit of 1000 to");
   for (const char* file : {"a.wav", "a.flac"}) {
     const std::string whole =
         Must(io::ReadFile(WriteAudio(folder_ / file, {Tone(300, 2)})));
     WriteTestFile(folder_ / file, whole.substr(0, whole.size() / 2));
     ExpectSkippable(Read(file, 2), "the manifest says 2.00 s");
   }
+}
+
+// libsndfile has one error for all threads.
+TEST_F(AudioTest, EachThreadHearsWhyItsOwnFileDoesNotOpen) {
+  const std::string wav =
+      Must(io::ReadFile(WriteAudio(folder_ / "a.wav", {Tone(300, 1)})));
+  WriteTestFile(folder_ / "header.wav", wav.substr(0, wav.find("data")));
+  WriteTestFile(folder_ / "page.wav", "<html>Not found</html>");
+  const Origin origin{folder_ / "m.json"};
+  AudioReader reader(16000);
+  const auto read = [&](const char* file, const char* why) {
+    for (int i = 0; i < 2000 && !HasFailure(); ++i) {
+      ExpectSkippable(
+          reader.Read({.audio = file, .origin = &origin, .line = 1}), why);
+    }
+  };
+  const std::jthread other(read, "header.wav", "No 'data' chunk");
+  read("page.wav", "Format not recognised");
 }
 
 TEST_F(AudioTest, SegmentsOfFilesAndOfMembers) {
