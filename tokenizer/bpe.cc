@@ -109,8 +109,15 @@ void Bpe::Encode(std::string_view text, Word& word) const {
   }
 }
 
+// As in `tokenizers`, an unknown token waits for the next symbol that is not
+// spelled in fallback bytes, so those bytes come before it.
 void Bpe::SplitIntoSymbols(std::string_view text, Word& word) const {
-  bool after_unknown = false;
+  int32_t unknown_begin = kNone;
+  const auto end_unknown = [&](int32_t end) {
+    if (unknown_begin == kNone) return;
+    word.tokens_.push_back({unknown_id_, unknown_begin, end});
+    unknown_begin = kNone;
+  };
   for (int32_t begin = 0, end = 0; begin < std::ssize(text); begin = end) {
     const std::string_view symbol = byte_level_
                                         ? text.substr(begin, 1)
@@ -119,18 +126,19 @@ void Bpe::SplitIntoSymbols(std::string_view text, Word& word) const {
     const int32_t id = symbol.size() == 1
                            ? byte_ids_[static_cast<uint8_t>(symbol[0])]
                            : TokenToId(symbol).value_or(kNone);
-    if (id != kNone) word.tokens_.push_back({id, begin, end});
-    const bool known = id != kNone || AddFallbackBytes(symbol, begin, word);
-    const bool fuse = std::exchange(after_unknown, !known) && fuse_unknown_;
-    if (known) continue;
-    if (unknown_id_ == kNone) {
+    if (id != kNone) {
+      end_unknown(begin);
+      word.tokens_.push_back({id, begin, end});
+    } else if (AddFallbackBytes(symbol, begin, word)) {
+      continue;
+    } else if (unknown_id_ == kNone) {
       word.dropped_bytes_ += end - begin;
-    } else if (fuse) {
-      word.tokens_.back().end = end;
-    } else {
-      word.tokens_.push_back({unknown_id_, begin, end});
+    } else if (unknown_begin == kNone || !fuse_unknown_) {
+      end_unknown(begin);
+      unknown_begin = begin;
     }
   }
+  end_unknown(static_cast<int32_t>(text.size()));
 }
 
 bool Bpe::AddFallbackBytes(std::string_view symbol, int32_t begin,

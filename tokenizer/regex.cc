@@ -42,6 +42,19 @@ std::optional<std::string_view> TranslateEscape(std::string_view escape) {
   return same ? std::optional(escape) : std::nullopt;
 }
 
+// Whether the "(" that starts `rest` means the same in both dialects. Most
+// flags do not: Oniguruma's (?m) lets a dot match a line end, and its (?i)
+// after "a" makes "b|c" a group.
+bool IsSharedGroup(std::string_view rest, bool starts_pattern) {
+  if (!rest.starts_with("(?") && !rest.starts_with("(*")) return true;
+  if (rest.starts_with("(?i)")) return starts_pattern;
+  constexpr std::string_view kOpenings[] = {
+      "(?:", "(?i:", "(?-i:", "(?=", "(?!", "(?<", "(?>"};
+  return std::ranges::any_of(kOpenings, [&](std::string_view opening) {
+    return rest.starts_with(opening);
+  });
+}
+
 absl::StatusOr<std::string> Translate(std::string_view pattern) {
   const auto unsupported = [pattern](std::string_view syntax) {
     return Refuse("'%s' in the regular expression '%s' is not supported",
@@ -63,6 +76,16 @@ absl::StatusOr<std::string> Translate(std::string_view pattern) {
     if (in_brackets ? rest[0] == '[' || rest.starts_with("&&")
                     : rest.starts_with("}+")) {
       return unsupported(rest.substr(0, 2));
+    }
+    if (!in_brackets && !IsSharedGroup(rest, translated.empty())) {
+      return unsupported(rest.substr(0, 3));
+    }
+    // Oniguruma's a{2}? is an optional pair.
+    if (!in_brackets && rest[0] == '{') {
+      const size_t end = rest.find_first_not_of("0123456789", 1);
+      if (end != rest.npos && rest.substr(end).starts_with("}?")) {
+        return unsupported(rest.substr(0, end + 2));
+      }
     }
     if (rest[0] == '[' || rest[0] == ']') in_brackets = rest[0] == '[';
     translated += rest[0];

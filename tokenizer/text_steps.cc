@@ -45,6 +45,8 @@ absl::Status Nfc(const Piece& piece, MatchBudget&, PieceSink sink) {
   return sink(normal.piece());
 }
 
+// As in `tokenizers`, the new text comes from the last character of the old. So
+// after a longer match it is not at the start of the input, for Prepend.
 struct Replace {
   Replacement replacement;
 
@@ -52,12 +54,13 @@ struct Replace {
                           PieceSink sink) const {
     PieceBuilder replaced;
     size_t copied = 0;
+    const size_t last_size = LastCharacter(replacement.from).size();
     for (size_t at = piece.text().find(replacement.from);
          at != std::string_view::npos;
          at = piece.text().find(replacement.from, copied)) {
       replaced.Copy(piece.Slice(copied, at));
       copied = at + replacement.from.size();
-      replaced.Add(replacement.to, piece.Origin(at, copied));
+      replaced.Add(replacement.to, piece.Origin(copied - last_size, copied));
     }
     replaced.Copy(piece.Slice(copied, piece.size()));
     return sink(replaced.piece());

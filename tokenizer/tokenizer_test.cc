@@ -119,6 +119,25 @@ TEST(EncodeTest, AByteLevelVocabularyFallsBackOnTheSpelling) {
   EXPECT_EQ(Spelled(tokenizer, "\u9000"), "<unk>|<0xC3>|<0xA9>|<unk>|");
 }
 
+TEST(EncodeTest, FallbackBytesGoBeforeAnUnknownToken) {
+  EXPECT_EQ(Spelled(Llama(), "xéya"), "▁|<0xC3>|<0xA9>|<unk>|a|");
+  EXPECT_EQ(Spelled(Must(LlamaWith("unk\": true", "unk\": false")), "xéya"),
+            "▁|<0xC3>|<0xA9>|<unk>|<unk>|a|");
+}
+
+TEST(EncodeTest, WhatReplacesSeveralCharactersDoesNotStartTheInput) {
+  const Tokenizer tokenizer = Must(Tokenizer::FromJson(R"({
+    "normalizer": {"type": "Sequence", "normalizers": [
+      {"type": "Replace", "pattern": {"String": "bb"}, "content": "a"},
+      {"type": "Replace", "pattern": {"String": "é"}, "content": "a"}]},
+    "pre_tokenizer":
+      {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"},
+    "model": {"type": "BPE", "vocab": {"▁": 0, "a": 1}, "merges": []}})"));
+  EXPECT_EQ(Spelled(tokenizer, "bb"), "a|");
+  EXPECT_EQ(Spelled(tokenizer, "é"), "▁|a|");
+  EXPECT_EQ(Spelled(tokenizer, "abb"), "▁|a|a|");
+}
+
 TEST(EncodeTest, WhiteSpaceThatWasStrippedIsNoTokenAgain) {
   const Tokenizer tokenizer =
       Must(LlamaWith(R"("[L]")", R"("  ", "rstrip": true)"));
@@ -285,6 +304,9 @@ TEST(LoadTest, RefusesWhatItCannotReproduce) {
       {"null", R"({"type": "Whitespace"})", "pre_tokenizer", "'Whitespace'"},
       {"null", split(R"(\\w+)"), "pre_tokenizer", R"('\w')"},
       {"null", split("[a&&b]"), "pre_tokenizer", "'&&'"},
+      {"null", split("(?m:.)"), "pre_tokenizer", "'(?m'"},
+      {"null", split("a(?i)b|c"), "pre_tokenizer", "'(?i'"},
+      {"null", split("ba{2}?"), "pre_tokenizer", "'{2}?'"},
       {"null", split("(a"), "pre_tokenizer", "bad regular expression"},
       {"TemplateProcessing", "BertProcessing", "post_processor", "'Bert"},
       {"Fuse", "CTC", "decoder", "'CTC'"},

@@ -131,12 +131,24 @@ def other_settings() -> Tokenizer:
     return train(tokenizer, "▁")
 
 
+def gaps() -> Tokenizer:
+    """Half of the fallback bytes, and a prefix that a replacement can suppress."""
+    spec = json.loads(byte_fallback(metaspace=True).to_str())
+    vocab = spec["model"]["vocab"]
+    for byte in range(1, 256, 2):
+        vocab[f"<gap{byte}>"] = vocab.pop(f"<0x{byte:02X}>")
+    tokenizer = Tokenizer.from_str(json.dumps(spec))
+    tokenizer.normalizer = norm.Replace("12345", "one")
+    return tokenizer
+
+
 TRAINED: dict[str, Callable[[], Tokenizer]] = {
     "llama2": lambda: byte_fallback(metaspace=False),
     "mistral": lambda: byte_fallback(metaspace=True),
     "llama3": lambda: byte_level(r"\p{N}{1,3}", nfc=False, ignore_merges=True),
     "qwen": lambda: byte_level(r"\p{N}", nfc=True, ignore_merges=False),
     "other settings": other_settings,
+    "gaps": gaps,
 }
 
 
