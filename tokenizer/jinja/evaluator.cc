@@ -227,7 +227,8 @@ Text Evaluator::Render(const Value& variables) {
   Scope& scope = NewScope(nullptr);
   for (const Entry& variable : variables.entries()) {
     const auto name = program_.strings.find(variable.key.view());
-    if (name != program_.strings.end()) scope.Set(&*name, variable.value);
+    if (name == program_.strings.end()) continue;
+    if (!program_.own_names.contains(&*name)) scope.Set(&*name, variable.value);
   }
   TextBuilder out(context_, 1024);
   Run(program_.body, scope, out);

@@ -193,9 +193,10 @@ Value Follow(Context& context, Value item, const Value& path) {
   }
   for (const std::string_view part : absl::StrSplit(path.view(), '.')) {
     int64_t index = 0;
+    const bool is_index = std::ranges::all_of(part, absl::ascii_isdigit) &&
+                          absl::SimpleAtoi(part, &index);
     item = GetItem(context, item,
-                   absl::SimpleAtoi(part, &index) ? Value::Int(index)
-                                                  : Value::String(part));
+                   is_index ? Value::Int(index) : Value::String(part));
   }
   return item;
 }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "tokenizer/jinja/expression_parser.h"
@@ -21,6 +23,38 @@ bool IsAssignable(Node target) {
   if (target->type == Expression::Type::kAttribute)
     target = target->operands[0];
   return target->type == Expression::Type::kVariable;
+}
+
+// Not recursive, since a chain of operators has no limit of depth.
+std::vector<Name> VariablesIn(Node expression) {
+  std::vector<Name> names;
+  for (std::vector<Node> open = {expression}; !open.empty();) {
+    const Node node = open.back();
+    open.pop_back();
+    if (node == nullptr) continue;
+    if (node->type == Expression::Type::kVariable) names.push_back(node->name);
+    open.insert(open.end(), node->operands.begin(), node->operands.end());
+  }
+  return names;
+}
+
+// Adds the names that `block` mentions outside loops, macros and captures. With
+// `own`, also lists there those whose first mention sets them.
+void AddMentions(const Block& block, std::set<Name>& mentioned,
+                 std::set<Name>* own) {
+  for (const Statement& statement : block) {
+    const Node read =
+        statement.type == Type::kIf ? statement.test : statement.value;
+    for (const Name name : VariablesIn(read)) mentioned.insert(name);
+    if (statement.type == Type::kIf || statement.type == Type::kScope) {
+      AddMentions(statement.body, mentioned, nullptr);
+      AddMentions(statement.otherwise, mentioned, nullptr);
+    } else if (statement.type != Type::kFor) {
+      for (const Name name : VariablesIn(statement.target)) {
+        if (mentioned.insert(name).second && own != nullptr) own->insert(name);
+      }
+    }
+  }
 }
 
 class Parser {
@@ -191,6 +225,8 @@ std::unique_ptr<Program> Parse(std::string_view source) {
   Parser parser(source, *program);
   program->loop = parser.Intern("loop");
   program->body = parser.ParseBlock({});
+  std::set<Name> mentioned;
+  AddMentions(program->body, mentioned, &program->own_names);
   return program;
 }
 

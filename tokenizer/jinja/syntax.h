@@ -89,6 +89,9 @@ struct Statement {
 struct Program {
   Block body;
   Name loop = nullptr;
+  // The names that `body` sets before it mentions them in any other way. Jinja
+  // takes no given value for these, so even an earlier loop sees none.
+  std::set<Name> own_names;
   // These own what the statements point to.
   std::deque<Expression> expressions;
   std::set<std::string, std::less<>> strings;

@@ -68,6 +68,7 @@ TEST(TemplateTest, RendersAsJinjaDoesInTransformers) {
       // Filters and methods.
       {"{{ words | sort | join(',') }}", "A,b,é"},
       {"{{ rows | selectattr('v') | map(attribute='k') | list }}", "[2]"},
+      {"{{ [words] | map(attribute='-1') | list }}", "[Undefined]"},
       {"{{ 'a,b,c'.rsplit(',', 1) }}{{ ' a  b'.split() }}",
        "['a,b', 'c']['a', 'b']"},
       {"{{ 'straße' | upper }} {{ 'ΣΑΣ' | lower }}", "STRASSE σας"},
@@ -88,6 +89,11 @@ TEST(TemplateTest, RendersAsJinjaDoesInTransformers) {
       {"{% macro f(n, s='!') %}{{ f(n - 1) ~ n if n else s }}{% endmacro %}"
        "{{ f(2) }}",
        "!12"},
+      // A name that is first set hides the given value from the start.
+      {"{% for w in [1] %}{{ words }}{% endfor %}{% set words = 1 %}", ""},
+      {"{% set words %}a{{ words }}{% endset %}{{ words }}", "a"},
+      {"{% set words = words[0] %}{{ words }}", "b"},
+      {"{% if false %}{% set words = 1 %}{% endif %}{{ words[0] }}", "b"},
       {"{% set a | upper %}b{% endset %}{{ a }}", "B"},
       {"{% generation %}a{% endgeneration %}", "a"},
       {"{% if false %}{{ 1 | wordwrap }}{% endif %}", ""},
