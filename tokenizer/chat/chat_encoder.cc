@@ -224,7 +224,7 @@ struct ChatEncoder::State {
     return tool_use && !chat.tools.is_null() ? *tool_use : standard;
   }
 
-  const Tokenizer& tokenizer;
+  Tokenizer tokenizer;
   TemplateSources sources;
   TrainOn train_on;
   std::optional<int32_t> eos_id;

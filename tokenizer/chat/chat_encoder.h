@@ -64,8 +64,7 @@ struct EncodedChat {
 class ChatEncoder {
  public:
   // Reads the template from `model_dir`: from chat_template.jinja, or else
-  // tokenizer_config.json, or else chat_template.json. `tokenizer` must outlive
-  // the encoder and stay where it is.
+  // tokenizer_config.json, or else chat_template.json.
   static absl::StatusOr<ChatEncoder> Create(
       const Tokenizer& tokenizer, const std::filesystem::path& model_dir,
       const ChatOptions& options);

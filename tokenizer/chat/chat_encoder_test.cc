@@ -336,7 +336,8 @@ TEST(BosAndEosTest, ComeOnce) {
     EXPECT_EQ(Show(With(source, {}, tokenizer), Chat({"A", "B"})),
               "#^user\nA$\n^assistant\n«B$»\n");
   }
-  const ChatEncoder encoder = With(kChatMl, {}, tokenizer);
+  // It outlives the tokenizer that it was given.
+  const ChatEncoder encoder = With(kChatMl, {}, Surrounding());
   for (const char* text : {"A", "#A", "A$"}) {
     EXPECT_EQ(Show(Must(encoder.EncodeText(Spell(text)))), "«#A$»");
   }

@@ -7,9 +7,8 @@
 
 namespace temper::tokenizer {
 
-TargetMarker::TargetMarker(const Tokenizer& tokenizer,
-                           std::vector<int32_t> stop_ids)
-    : tokenizer_(&tokenizer), stop_ids_(std::move(stop_ids)) {}
+TargetMarker::TargetMarker(Tokenizer tokenizer, std::vector<int32_t> stop_ids)
+    : tokenizer_(std::move(tokenizer)), stop_ids_(std::move(stop_ids)) {}
 
 absl::StatusOr<TargetMarker> TargetMarker::Create(
     const Tokenizer& tokenizer, const ChatFormat& format,
@@ -58,7 +57,7 @@ void TargetMarker::Mark(const Turn& turn, std::string_view text,
   // A token that joins the header's last space to the reply is the reply's; a
   // header token that swallows the reply's first space is not.
   if (i > 0 && ranges[i - 1].end > turn.begin &&
-      !tokenizer_->IsSpecial(ids[i - 1])) {
+      !tokenizer_.IsSpecial(ids[i - 1])) {
     --i;
   }
   for (; starts_before(i, turn.closing); ++i) is_target[i] = 1;
@@ -70,7 +69,7 @@ void TargetMarker::Mark(const Turn& turn, std::string_view text,
     if (stopped && !stop && !is_blank(i)) return;
     is_target[i] = !stopped || stop;
     stopped |= stop;
-    ends_with_special = tokenizer_->IsSpecial(ids[i]);
+    ends_with_special = tokenizer_.IsSpecial(ids[i]);
   }
   if (stopped) return;
 
@@ -78,7 +77,7 @@ void TargetMarker::Mark(const Turn& turn, std::string_view text,
   // turn's header, and gpt-oss closes earlier turns with another token.
   if (starts_before(i, turn.limit) &&
       (IsStop(ids[i]) || (turn.closes_differently && !ends_with_special &&
-                          tokenizer_->IsSpecial(ids[i])))) {
+                          tokenizer_.IsSpecial(ids[i])))) {
     is_target[i] = 1;
   }
 }

@@ -17,8 +17,7 @@ namespace temper::tokenizer {
 
 class TargetMarker {
  public:
-  // `stop_ids` are the tokens known to end generation. `tokenizer` must outlive
-  // the marker.
+  // `stop_ids` are the tokens known to end generation.
   static absl::StatusOr<TargetMarker> Create(const Tokenizer& tokenizer,
                                              const ChatFormat& format,
                                              std::vector<int32_t> stop_ids);
@@ -32,11 +31,11 @@ class TargetMarker {
             std::vector<uint8_t>& is_target) const;
 
  private:
-  TargetMarker(const Tokenizer& tokenizer, std::vector<int32_t> stop_ids);
+  TargetMarker(Tokenizer tokenizer, std::vector<int32_t> stop_ids);
 
   bool IsStop(int32_t id) const;
 
-  const Tokenizer* tokenizer_;
+  Tokenizer tokenizer_;
   std::vector<int32_t> stop_ids_;
   std::optional<int32_t> end_of_turn_;
 };
