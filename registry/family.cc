@@ -98,28 +98,6 @@ absl::StatusOr<FamilyBase::Selection> FamilyBase::Select(
   return Selection{index, std::move(params), std::move(resolved)};
 }
 
-absl::StatusOr<size_t> FamilyBase::Accept(std::string_view name,
-                                          const std::type_info& type,
-                                          void* params) const {
-  ABSL_ASSIGN_OR_RETURN(const size_t index, IndexOf(Value::Text(name)));
-  const PluginInfo& plugin = plugins_[index];
-  if (type != *plugin.params_type) {
-    return Refuse("%s: was handed the parameter struct of another plugin.",
-                  Title(plugin));
-  }
-  Fields fields;
-  plugin.declare(params, fields);
-  Value config = fields.Resolved();
-  config.Set("name", Value::Text(name));
-  ABSL_RETURN_IF_ERROR(Select(config).status());
-  return index;
-}
-
-absl::StatusOr<std::string> FamilyBase::NameOf(const Value& config) const {
-  ABSL_ASSIGN_OR_RETURN(const size_t index, IndexOf(config));
-  return plugins_[index].name;
-}
-
 absl::StatusOr<Value> FamilyBase::Resolve(const Value& config) const {
   ABSL_ASSIGN_OR_RETURN(Selection selected, Select(config));
   return std::move(selected.resolved);

@@ -1,8 +1,7 @@
 // A plugin family: one name table, built from one explicit list.
 //
 //   absl::StatusOr<Schedule> MakeCosine(const CosineParams&, int64_t steps);
-//   absl::StatusOr<Schedule> MakeFlat(const registry::NoParams&, int64_t
-//   steps);
+//   absl::StatusOr<Schedule> MakeFlat(const NoParams&, int64_t steps);
 //
 //   // What plugins make, then what their entry points take beside parameters.
 //   using SchedulerFamily = registry::Family<Schedule, int64_t>;
@@ -19,7 +18,6 @@
 //   }
 //
 //   Schedulers().Create(config, steps);
-//   Schedulers().CreateFrom("cosine", CosineParams{.warmup_steps = 5}, steps);
 //
 // A config is a mapping with a `name`, the same as a JSON string, or a bare
 // name. A parameter struct is as in fields.h, and does not declare `name`. An
@@ -33,7 +31,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -57,7 +54,6 @@ struct PluginInfo {
   std::vector<std::string> devices;
 
   // Its parameter struct.
-  const std::type_info* params_type = nullptr;
   std::shared_ptr<void> (*make_params)() = nullptr;
   void (*declare)(void* params, Fields& fields) = nullptr;
   absl::Status (*validate)(const void* params) = nullptr;
@@ -80,11 +76,8 @@ class FamilyBase {
   const Options& options() const { return options_; }
   const std::vector<PluginInfo>& plugins() const { return plugins_; }
 
-  // Returns the name of the plugin that `config` selects. The refusal of an
-  // unknown name lists the known ones and suggests the nearest.
-  absl::StatusOr<std::string> NameOf(const Value& config) const;
-
   // Checks `config`, and returns it as a mapping with every default filled in.
+  // The refusal of an unknown name lists the known ones and the nearest.
   absl::StatusOr<Value> Resolve(const Value& config) const;
 
   // Refuses a config whose plugin does not run on `device`.
@@ -103,10 +96,6 @@ class FamilyBase {
   void Add(PluginInfo plugin);
 
   absl::StatusOr<Selection> Select(const Value& config) const;
-
-  // Returns the index of plugin `name`, if `params` are its own and are valid.
-  absl::StatusOr<size_t> Accept(std::string_view name,
-                                const std::type_info& type, void* params) const;
 
  private:
   absl::StatusOr<Value> AsMapping(const Value& config) const;
@@ -131,7 +120,6 @@ class Family : public FamilyBase {
         : info{std::move(name),
                std::move(summary),
                std::move(devices),
-               &typeid(Params),
                []() -> std::shared_ptr<void> {
                  return std::make_shared<Params>();
                },
@@ -169,14 +157,6 @@ class Family : public FamilyBase {
   // The same for a bare name or a JSON string.
   Result Create(std::string_view config, Args... args) const {
     return Create(Value::Text(config), std::forward<Args>(args)...);
-  }
-
-  // The same for the struct itself, which is checked as a config would be.
-  template <typename Params>
-  Result CreateFrom(std::string_view name, Params params, Args... args) const {
-    ABSL_ASSIGN_OR_RETURN(const size_t plugin,
-                          Accept(name, typeid(Params), &params));
-    return entry_points_[plugin](&params, std::forward<Args>(args)...);
   }
 
  private:

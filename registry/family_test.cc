@@ -136,7 +136,6 @@ TEST(FamilyTest, TakesEveryFormOfParameters) {
   const TestFamily family = Adapters();
   EXPECT_EQ(Must(family.Create(Yaml("{name: lora, r: 4}"), 10)), 40);
   EXPECT_EQ(Must(family.Create(R"({"name": "lora", "r": "4"})", 10)), 40);
-  EXPECT_EQ(Must(family.CreateFrom("lora", LoraParams{.r = 4}, 10)), 40);
   EXPECT_EQ(Must(family.Create("lora", 10)), 80);
 }
 
@@ -157,17 +156,15 @@ TEST(FamilyTest, RefusesBadConfigs) {
   EXPECT_TRUE(Refused(family.Create(Yaml("r: 4"), 1), {"`name` is missing"}));
   EXPECT_TRUE(Refused(family.Create("{\"name\"", 1), {"peft_config", "YAML"}));
   EXPECT_TRUE(Refused(family.Create("file", 1), {"'path' is required"}));
-  EXPECT_TRUE(Refused(family.CreateFrom("lora", LoraParams{.r = 0}, 1),
+  EXPECT_TRUE(Refused(family.Create("{name: lora, r: 0}", 1),
                       {"r: expected at least 1"}));
-  EXPECT_TRUE(
-      Refused(family.CreateFrom("lora", NoParams{}, 1), {"another plugin"}));
 }
 
 TEST(FamilyTest, FillsInDefaults) {
   const TestFamily family = Adapters("lora");
   EXPECT_EQ(ToInlineYaml(Must(family.Resolve(Yaml("r: 2")))),
             "{name: lora, r: 2, alpha: 16.0}");
-  EXPECT_EQ(Must(family.NameOf(Value())), "lora");
+  EXPECT_EQ(Must(family.Create(Value(), 10)), 80);
 }
 
 TEST(FamilyTest, RefusesOtherDevices) {
