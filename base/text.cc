@@ -47,6 +47,18 @@ std::string DidYouMean(std::string_view word,
   return absl::StrCat(" Did you mean '", *nearest, "'?");
 }
 
+std::string_view FirstLine(std::string_view text) {
+  return text.substr(0, text.find('\n'));
+}
+
+std::string Shortened(std::string_view text, size_t max_bytes,
+                      std::string_view mark) {
+  if (text.size() <= max_bytes) return std::string(text);
+  size_t end = max_bytes;
+  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;  // Inside a character.
+  return absl::StrCat(text.substr(0, end), mark);
+}
+
 std::string HumanBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};

@@ -3,6 +3,7 @@
 #ifndef TEMPER_BASE_TEXT_H_
 #define TEMPER_BASE_TEXT_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,6 +16,14 @@ namespace temper {
 // none is near enough to be a misspelling.
 std::string DidYouMean(std::string_view word,
                        absl::Span<const std::string> candidates);
+
+// Returns `text` up to its first newline, as of an exception with a backtrace.
+std::string_view FirstLine(std::string_view text);
+
+// Returns `text` if it fits in `max_bytes`. Otherwise returns the whole UTF-8
+// characters that do, and then `mark`.
+std::string Shortened(std::string_view text, size_t max_bytes,
+                      std::string_view mark = "...");
 
 // Returns a size such as "512 B" or "1.5 GiB".
 std::string HumanBytes(int64_t bytes);

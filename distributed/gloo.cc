@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/text.h"
 #include "distributed/channel.h"
 #include "distributed/device_group.h"
 #include "distributed/socket.h"
@@ -31,9 +32,8 @@ absl::Status Attempt(std::string_view action, absl::FunctionRef<void()> call) {
     call();
     return absl::OkStatus();
   } catch (const std::exception& error) {
-    const std::string_view what = error.what();
     return absl::UnavailableError(
-        absl::StrCat("Cannot ", action, ": ", what.substr(0, what.find('\n'))));
+        absl::StrCat("Cannot ", action, ": ", FirstLine(error.what())));
   }
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 
 namespace temper::distributed {
 namespace {
@@ -57,10 +58,8 @@ absl::Status Monitor::WaitForOthers(absl::FunctionRef<void()> wait) {
     wait();
   } catch (const std::exception& error) {
     std::this_thread::sleep_for(kTimeForTrueCause);
-    const std::string what = error.what();
     status = absl::UnavailableError(absl::StrCat(
-        "the connection to another rank failed: ",
-        what.substr(0, what.find('\n')),
+        "the connection to another rank failed: ", FirstLine(error.what()),
         ". If the machines have several networks, set GLOO_SOCKET_IFNAME, and "
         "for GPUs NCCL_SOCKET_IFNAME."));
   }

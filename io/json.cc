@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "io/file.h"
 #include "io/text_file.h"
 #include "nlohmann/json.hpp"
@@ -20,14 +21,6 @@ constexpr int64_t kMaxValues = 4'000'000;
 constexpr int64_t kMaxBytes = int64_t{256} << 20;
 
 bool ContinuesCharacter(char byte) { return (byte & 0xc0) == 0x80; }
-
-// Returns `text`, cut at a character and marked if it is long.
-std::string Shortened(std::string_view text) {
-  size_t size = 40;
-  if (text.size() <= size) return std::string(text);
-  while (size > 0 && ContinuesCharacter(text[size])) --size;
-  return absl::StrCat(text.substr(0, size), "...");
-}
 
 // Builds a value from the parser's events. The library's own builder searches
 // all of an object's keys for each new one, and has no limit on depth.
@@ -290,7 +283,8 @@ std::string DescribeJson(const Json& value) {
   if (value.is_object()) return "an object";
   if (value.is_array()) return "a list";
   if (!value.is_string()) return DumpJson(value);
-  return "the text " + DumpJson(Shortened(value.get_ref<const std::string&>()));
+  const auto& text = value.get_ref<const std::string&>();
+  return "the text " + DumpJson(Shortened(text, 40));
 }
 
 const Json* Find(const Json& object, std::string_view key) {

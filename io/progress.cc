@@ -77,7 +77,7 @@ std::string ProgressLine(const ProgressOptions& options, int64_t done,
   std::string line = absl::StrCat(options.label, "  ", figures);
   if (style.columns == 0) return line;
   // A line that reaches the last column wraps, and then cannot be redrawn.
-  size_t width = style.columns - 1;
+  const size_t width = style.columns - 1;
   const int room = static_cast<int>(width - line.size()) - 1;
   if (options.total > 0 && room >= kMinBarColumns) {
     const double share =
@@ -86,11 +86,7 @@ std::string ProgressLine(const ProgressOptions& options, int64_t done,
                         Bar(share, std::min(room, kMaxBarColumns), style.color),
                         "  ", figures);
   }
-  // Cuts between characters.
-  while (width > 0 && width < line.size() && (line[width] & 0xc0) == 0x80) {
-    --width;
-  }
-  return line.substr(0, width);
+  return Shortened(line, width, /*mark=*/"");
 }
 
 Progress::Progress(ProgressOptions options)

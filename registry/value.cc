@@ -56,12 +56,7 @@ std::string Described(const Value& value) {
   if (value.is_null()) return "null";
   if (value.is_list()) return "a list";
   if (value.is_mapping()) return "a mapping";
-  constexpr size_t kMaxShown = 60;
-  const std::string_view text = value.text();
-  if (text.size() <= kMaxShown) return absl::StrCat("'", text, "'");
-  size_t end = kMaxShown;
-  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;  // Inside a character.
-  return absl::StrCat("'", text.substr(0, end), "...'");
+  return absl::StrCat("'", Shortened(value.text(), 60), "'");
 }
 
 }  // namespace
