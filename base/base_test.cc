@@ -1,4 +1,8 @@
+#include <sys/resource.h>
+
 #include <cmath>
+#include <cstdlib>
+#include <exception>
 #include <limits>
 #include <vector>
 
@@ -91,6 +95,9 @@ TEST(StatusTest, MapsToExitCodes) {
 TEST(TextTest, WordsMessages) {
   EXPECT_EQ(DidYouMean("lroa", {"freeze", "lora"}), " Did you mean 'lora'?");
   EXPECT_EQ(DidYouMean("prefix", {"freeze", "lora"}), "");
+  EXPECT_EQ(FirstLine("cause\nframe 1\nframe 2"), "cause");
+  EXPECT_EQ(Shortened("café", 5), "café");
+  EXPECT_EQ(Shortened("café", 4), "caf...");
   EXPECT_EQ(HumanBytes(3 << 19), "1.5 MiB");
   EXPECT_EQ(WithCommas(-123456), "-123,456");
   EXPECT_EQ(ShortestDecimal(0.1), "0.1");
@@ -104,6 +111,19 @@ TEST(ThreadPoolTest, RunsEachTaskOnce) {
     ASSERT_THAT(runs, testing::Each(1));
   }
 }
+
+// The sanitizers need more memory than any limit that threads would reach.
+#if !__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer)
+TEST(ThreadPoolDeathTest, TheTerminateHandlerSeesWhyAThreadDidNotStart) {
+  const auto start_too_many = [] {
+    std::set_terminate([] { std::_Exit(std::current_exception() ? 3 : 4); });
+    const rlimit memory = {256 << 20, 256 << 20};
+    CHECK_EQ(setrlimit(RLIMIT_DATA, &memory), 0);
+    const ThreadPool pool(10'000);
+  };
+  EXPECT_EXIT(start_too_many(), testing::ExitedWithCode(3), "");
+}
+#endif
 
 }  // namespace
 }  // namespace temper

@@ -19,9 +19,13 @@ void AwaitChange(const std::atomic<uint32_t>& value, uint32_t old) {
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) {
-  for (int thread = 1; thread < threads; ++thread) {
-    workers_.emplace_back([this, thread] { Work(thread); });
-  }
+  // If a thread cannot start, unwinding past those that did would end the
+  // process too, but hide the exception from its terminate handler.
+  [&]() noexcept {
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread] { Work(thread); });
+    }
+  }();
 }
 
 ThreadPool::~ThreadPool() {

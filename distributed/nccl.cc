@@ -6,26 +6,34 @@
 #include <mutex>
 #include <string>
 
+#include "c10/util/Exception.h"
 #include "distributed/channel.h"
 #include "torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp"
 
 namespace temper::distributed {
 namespace {
 
-// c10d's watchdog reports by throwing out of its own thread.
-[[noreturn]] void ReportAndExit() {
-  if (const std::exception_ptr thrown = std::current_exception()) {
+// The message quotes the first error, with that one's backtrace.
+[[noreturn]] void ReportAndExit(const std::string& what) {
+  std::fprintf(stderr, "\nerror: %s\n",
+               what.substr(0, what.find("\nException raised from")).c_str());
+  std::_Exit(1);
+}
+
+// c10d's watchdog reports by throwing out of its own thread. Any other uncaught
+// exception, such as a lack of memory, is left to the program's own handler.
+void ReportWatchdogErrors() {
+  static const std::terminate_handler program = std::get_terminate();
+  std::set_terminate([] {
     try {
-      std::rethrow_exception(thrown);
+      if (std::current_exception()) throw;
     } catch (const std::exception& error) {
-      const std::string what = error.what();
-      std::fprintf(
-          stderr, "\nerror: %s\n",
-          what.substr(0, what.find("\nException raised from")).c_str());
-      std::_Exit(1);
+      if (dynamic_cast<const c10::DistError*>(&error) != nullptr) {
+        ReportAndExit(error.what());
+      }
     }
-  }
-  std::abort();
+    program();
+  });
 }
 
 void Configure(bool loopback) {
@@ -35,7 +43,7 @@ void Configure(bool loopback) {
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
   setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", /*replace=*/0);
   if (loopback) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-  std::set_terminate(ReportAndExit);
+  ReportWatchdogErrors();
 }
 
 class NcclBackend final : public DeviceBackend {
