@@ -61,10 +61,11 @@ class Checkout {
   // Finds the commit, then runs `fetch`, which asks this object for files.
   absl::StatusOr<Snapshot> Run(absl::FunctionRef<absl::Status()> fetch) {
     if (!StaysInside(revision_)) return Refuse("the revision is not valid.");
-    commit_ = IsCommit(revision_) ? revision_ : cache_.ReadRef(revision_);
-    if (!commit_.empty()) {
+    const std::string cached =
+        IsCommit(revision_) ? revision_ : cache_.ReadRef(revision_);
+    if (!cached.empty()) {
+      UseCached(cached);
       // With a cache to fall back on, the hub first gets one brief chance.
-      listing_ = cache_.ReadListing(commit_);
       if (!IsCommit(revision_) || !listing_) {
         client_.set_patient(false);
         contact_ = AskHub();
@@ -72,6 +73,13 @@ class Checkout {
       }
       absl::Status fetched = fetch();
       if (fetched.ok()) return Finish();
+      // With a gated repository or a read-only cache, what is here may do.
+      if (absl::IsPermissionDenied(fetched) && !out_of_reach()) {
+        UseCached(cached);
+        contact_ = fetched;
+        if (fetch().ok()) return Finish();
+        return fetched;
+      }
       // A failure that is not the hub's would only come again.
       if (!out_of_reach() || fetched.code() != contact_->code()) return fetched;
       contact_.reset();
@@ -129,12 +137,17 @@ class Checkout {
   }
 
  private:
+  void UseCached(const std::string& commit) {
+    commit_ = commit;
+    listing_ = cache_.ReadListing(commit);
+  }
+
   // Moves the branch last, so that it never points at half a download.
   Snapshot Finish() {
     if (listing_) cache_.WriteListing(commit_, *listing_);
     if (!IsCommit(revision_)) cache_.WriteRef(revision_, commit_);
     if (verbose_ && out_of_reach()) {
-      absl::FPrintF(stderr, "The hub gave no update, so using %s\n",
+      absl::FPrintF(stderr, "No update could be fetched, so using %s\n",
                     cache_.SnapshotFolder(commit_).string());
     }
     return {cache_.SnapshotFolder(commit_), commit_};

@@ -3,7 +3,8 @@
 //
 // Downloads show progress, resume, retry and are checked against the hub's
 // hashes. Any number of processes may share a cache. When the hub cannot be
-// reached, what is cached is used. Errors say what to do, and their codes are:
+// reached or denies access, or the cache is read-only, what is cached is used.
+// Errors say what to do, and their codes are:
 //
 //   Unavailable       not cached, and no network, or offline, or a failing hub
 //   NotFound          no such folder, repository, revision or weights

@@ -9,12 +9,14 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "io/descriptor.h"
 #include "io/file.h"
 #include "io/hub_cache.h"
@@ -33,7 +35,7 @@ constexpr std::chrono::seconds kImpatientTimeout(2);
 constexpr int64_t kMaxWaitSeconds = 300;  // The hub's window for rate limits.
 constexpr size_t kMaxAnswerBytes = 64 << 20;
 constexpr int64_t kMinBytesToShow = 1 << 20;
-// A repository's summary may leave out files beyond this many.
+// A repository's summary may leave out files beyond this many, or all of them.
 constexpr size_t kMaxSummarizedFiles = 1000;
 
 // Returns "SCHEME://HOST:PORT".
@@ -207,9 +209,13 @@ absl::Status HubClient::CheckCode(const HttpResponse& response) {
         "a new one, or run `hf auth login`.");
   }
   if (code == 403) {
+    // Such as that the repository is disabled, or the token too narrow.
+    const std::string reason =
+        absl::CHexEscape(Shortened(response.Header("x-error-message"), 300));
     return absl::PermissionDeniedError(absl::StrFormat(
-        "the hub or a proxy denied access (HTTP 403). Check the name, and %s.",
-        log_in));
+        "the hub or a proxy denied access (HTTP 403%s%s). Check the name, and "
+        "%s.",
+        reason.empty() ? "" : ": ", reason, log_in));
   }
   return NotAHub(absl::StrCat("is HTTP ", code));
 }
@@ -264,9 +270,9 @@ absl::StatusOr<RemoteListing> HubClient::List(std::string_view revision) {
       GetJson(absl::StrCat(api_, "/revision/", EscapeUrl(revision)), next));
   RemoteListing listing = {Get<std::string>(summary, "sha").value_or("")};
   const absl::StatusOr<const Json*> files = GetArray(summary, "siblings");
-  if (!IsCommit(listing.commit) || !files.ok())
-    return NotAHub("lists no files");
-  if ((*files)->size() >= kMaxSummarizedFiles) {
+  if (!IsCommit(listing.commit)) return NotAHub("names no commit");
+  if (!files.ok() || (*files)->empty() ||
+      (*files)->size() >= kMaxSummarizedFiles) {
     ABSL_ASSIGN_OR_RETURN(listing.files, ListInPages(listing.commit));
     return listing;
   }
@@ -283,6 +289,7 @@ absl::StatusOr<std::set<std::string>> HubClient::ListInPages(
   for (int page = 0; page < kMaxPages; ++page) {
     std::string next;
     ABSL_ASSIGN_OR_RETURN(const Json entries, GetJson(url, next));
+    if (!entries.is_array()) return NotAHub("lists no files");
     for (const Json& entry : entries) {
       if (Get<std::string>(entry, "type").value_or("") != "file") continue;
       files.insert(Get<std::string>(entry, "path").value_or(""));

@@ -215,6 +215,28 @@ TEST_F(HubTest, AReadOnlyCacheServesWhatItHas) {
   EXPECT_TRUE(Refused(Fetch(), {settings_.cache.native(), "read-only"}));
 }
 
+// Transformers caches only the files that it needs, and then works from them.
+TEST_F(HubTest, ACacheWithoutOptionalFilesServesWhenNoMoreMayBeFetched) {
+  const Snapshot cached = Must(Fetch());
+  ASSERT_OK(Remove(cached.folder / "merges.txt"));
+  ASSERT_OK(Remove(Repository() / ".temper"));
+  {
+    const Fault fault({.error = EROFS, .lasting = true});
+    EXPECT_EQ(Must(Fetch()).commit, commit_);
+  }
+  hub_.SetFault([](const Request& request, Response& response) {
+    if (ForListing(request)) return;
+    response = {.code = 401, .headers = {{"X-Error-Code", "GatedRepo"}}};
+  });
+  EXPECT_EQ(Must(Fetch()).commit, commit_);
+  hub_.Publish("acme/tiny", {{"config.json", "{ }"}});
+  EXPECT_EQ(Must(Fetch()).commit, commit_);
+  EXPECT_TRUE(FetchesWeights());
+
+  ASSERT_OK(Remove(cached.folder / "model.safetensors"));
+  EXPECT_TRUE(Refused(Fetch(), {"gated"}));
+}
+
 TEST_F(HubTest, ALocalFolderMayNotLeadOutside) {
   const fs::path secret = WriteTestFile(ScratchDir() / "secret", "{}");
   for (const char* name : {"config.json", "tokenizer.model", "merges.txt",
@@ -297,6 +319,10 @@ TEST_F(HubTest, SaysWhatToDoAboutAMissingOrGatedModel) {
     response = {.code = 401, .headers = {{"X-Error-Code", "GatedRepo"}}};
   });
   EXPECT_TRUE(Refused(Fetch(), {"gated", settings_.endpoint + "/acme/tiny"}));
+  hub_.SetFault([](const Request&, Response& response) {
+    response = {.code = 403, .headers = {{"X-Error-Message", "Is disabled."}}};
+  });
+  EXPECT_TRUE(Refused(Fetch(), {"HTTP 403: Is disabled."}));
   settings_.token = "hf_secret";
   hub_.SetFault([](const Request&, Response& response) { response = {401}; });
   EXPECT_TRUE(Refused(Fetch(), {"rejected your token"}));
@@ -336,6 +362,14 @@ TEST_F(HubTest, WorksWithAMirrorThatHasNoListings) {
   });
   EXPECT_TRUE(FetchesWeights());
   EXPECT_TRUE(IsFile(Repository() / ".no_exist" / commit_ / "vocab.json"));
+}
+
+TEST_F(HubTest, ASummaryThatNamesNoFilesDoesNotMeanThatThereAreNone) {
+  hub_.SetFault([&](const Request& request, Response& response) {
+    if (!request.path.ends_with("/revision/main")) return;
+    response.body = absl::StrCat(R"({"siblings":[],"sha":")", commit_, "\"}");
+  });
+  EXPECT_TRUE(FetchesWeights());
 }
 
 TEST_F(HubTest, TheTokenNeverFollowsARedirectAwayFromTheHub) {

@@ -72,8 +72,8 @@ struct StoredTensor {
   void ReleasePages() const { file->ReleasePages(bytes); }
 };
 
-// The tensors of a file or a model. Opening checks the headers against the
-// whole specification and touches no data, so it is cheap at any size.
+// The tensors of a file or a model. Opening checks the headers as the
+// format's own library does, and touches no data, so it is cheap at any size.
 class TensorFiles {
  public:
   using Map = std::map<std::string, StoredTensor, std::less<>>;
