@@ -3,7 +3,6 @@
 #ifndef TEMPER_PEFT_PROBLEMS_H_
 #define TEMPER_PEFT_PROBLEMS_H_
 
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -23,11 +22,11 @@ class Problems {
     if (result.ok()) out = *std::move(result);
   }
 
-  // Returns OK, the one refusal, or a refusal that lists them.
+  // Returns OK, the one failure as it came, or a refusal that lists them.
   absl::Status status() const;
 
  private:
-  std::vector<std::string> messages_;
+  std::vector<absl::Status> failures_;
 };
 
 }  // namespace temper::peft

@@ -2,6 +2,7 @@
 
 #include "peft/stored_adapter.h"
 
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -185,6 +186,13 @@ TEST(AdapterSetTest, DefaultsToTheUnionAndTheLargestRank) {
   EXPECT_EQ(set.max_rank, 12);
   EXPECT_EQ(set.adapters[0].name, "a");
   EXPECT_EQ(set.adapters[1].name, bare);
+}
+
+TEST(AdapterSetTest, AHubOutOfReachIsAFailureAndNoRefusal) {
+  setenv("HF_HUB_OFFLINE", "1", /*replace=*/1);
+  setenv("HF_HUB_CACHE", ScratchDir().c_str(), /*replace=*/1);
+  const auto set = OpenAdapterSet({.lora_paths = {"a=acme/lora"}}, TestTree());
+  EXPECT_EQ(ExitCode(set.status()), 1) << set.status();
 }
 
 TEST(AdapterSetTest, ReportsAllProblemsAtOnce) {
