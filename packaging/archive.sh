@@ -5,7 +5,7 @@
 # shellcheck source=packaging/stage.sh
 source "$(dirname "$(readlink -f "$0")")/stage.sh" "$@"
 
-listing=$(needed_libraries)
+listing=$(needed_libraries "${built[@]}")
 mapfile -t libraries <<<"$listing"
 flavour=
 for library in "${libraries[@]}"; do

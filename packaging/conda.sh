@@ -9,7 +9,7 @@ source "$(dirname "$(readlink -f "$0")")/stage.sh" "$@"
 dependencies() {
   local linked libraries library package
   linked=$(patchelf --print-needed "${built[@]}")
-  libraries=$(needed_libraries)
+  libraries=$(needed_libraries "${built[@]}")
   for library in $libraries; do
     grep -qxF "${library##*/}" <<<"$linked" || continue
     package=$(package_field fn "$library")

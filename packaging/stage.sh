@@ -4,13 +4,8 @@
 #
 # It leaves bin/temper and its module in $stage, a folder in the scratch folder
 # $work, set to find their libraries in lib/.
-set -euo pipefail
-shopt -s inherit_errexit nullglob
-
-fail() {
-  echo "error: $*" >&2
-  exit 1
-}
+# shellcheck source=packaging/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 root=${BUILD_WORKSPACE_DIRECTORY:?run this through \`bazel run\`}
 built=("$(readlink -f "$1")" "$(readlink -f "$2")")
@@ -30,15 +25,6 @@ install -D -m 644 -t "$stage/share/temper" "$root/LICENSE"
 # RPATH, unlike RUNPATH, wins over a user's LD_LIBRARY_PATH.
 # shellcheck disable=SC2016
 patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$stage"/bin/* "$stage"/lib/*
-
-# Prints the path of each library that the program loads, directly or not, apart
-# from the system's. Of two with one name, the trainer's is the one in use.
-needed_libraries() {
-  local listing
-  listing=$(env -u LD_LIBRARY_PATH ldd "${built[@]}")
-  ! grep 'not found' <<<"$listing" >&2 || fail "the build lacks these libraries."
-  awk '$2 == "=>" && $3 !~ /^(\/usr)?\/lib/ && !seen[$1]++ { print $3 }' <<<"$listing"
-}
 
 # Usage: package_field FIELD LIBRARY
 # Prints a field of the record of the conda package that owns a library, if any.

@@ -26,8 +26,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from pack import pack
-
 ROOT = Path(__file__).resolve().parents[2]
 TEST_SECONDS = 190
 ALL_SECONDS = 470
@@ -195,8 +193,9 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     if arguments.half == "pack":
-        pack(ROOT, arguments.file)
-    elif not run(arguments.file, arguments.slowness):
+        script = ROOT / "packaging/gpu_check.sh"
+        os.execv(script, [script, arguments.file])
+    if not run(arguments.file, arguments.slowness):
         sys.exit(1)
 
 

@@ -1,0 +1,19 @@
+# shellcheck shell=bash
+# What every script that packs the programs needs. Source it first.
+set -euo pipefail
+shopt -s inherit_errexit nullglob
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Usage: needed_libraries PROGRAM...
+# Prints the path of each library that they load, directly or not, apart from
+# the system's. Of two with one name, the first program's is the one in use.
+needed_libraries() {
+  local listing
+  listing=$(env -u LD_LIBRARY_PATH ldd "$@")
+  ! grep 'not found' <<<"$listing" >&2 || fail "the build lacks these libraries."
+  awk '$2 == "=>" && $3 !~ /^(\/usr)?\/lib/ && !seen[$1]++ { print $3 }' <<<"$listing"
+}
