@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "absl/log/check.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -55,7 +56,9 @@ std::string Meaning(const PluginInfo& plugin) {
 }
 
 std::string HowChosen(const FamilyBase::Options& family) {
-  std::string text = absl::StrCat("Chosen by `", family.key, "`.");
+  // A family that no key chooses has a phrase there, such as "the command".
+  const char* quote = absl::StrContains(family.key, ' ') ? "" : "`";
+  std::string text = absl::StrCat("Chosen by ", quote, family.key, quote, ".");
   if (family.default_plugin.empty()) return text;
   return absl::StrCat(text, " The default is `", family.default_plugin, "`.");
 }
