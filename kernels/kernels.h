@@ -24,6 +24,7 @@
 #include "ATen/core/Tensor.h"
 #include "absl/types/span.h"
 #include "base/exact_sum.h"
+#include "kernels/adamw_step.h"        // IWYU pragma: export
 #include "kernels/attention_layout.h"  // IWYU pragma: export
 #include "kernels/device.h"            // IWYU pragma: export
 #include "kernels/four_bit.h"
@@ -83,21 +84,6 @@ struct DropoutMask {
   // int64 [rows]: random bits for each token.
   at::Tensor token_keys;
   uint64_t module_key = 0;
-};
-
-// One AdamW update, with what depends on the step worked out by the caller:
-//   g = gradient * gradient_scale
-//   mean = beta1 * mean + (1 - beta1) * g
-//   variance = beta2 * variance + (1 - beta2) * g * g
-//   weight = weight * decay
-//            - step_size * mean / (sqrt(variance) / sqrt_correction + epsilon)
-struct AdamWStep {
-  double beta1 = 0;
-  double beta2 = 0;
-  double epsilon = 0;
-  double gradient_scale = 1;
-  double step_size = 0;
-  double sqrt_correction = 1;
 };
 
 // Four contiguous fp32 tensors of one shape, and the weight's decay factor.

@@ -316,15 +316,7 @@ class CpuKernels final : public Kernels {
            Elements<float>(mean, size), Elements<float>(variance, size), size,
            static_cast<float>(decay)});
     }
-    rows_->AdamW(runs,
-                 {.beta1 = static_cast<float>(step.beta1),
-                  .one_minus_beta1 = static_cast<float>(1 - step.beta1),
-                  .beta2 = static_cast<float>(step.beta2),
-                  .one_minus_beta2 = static_cast<float>(1 - step.beta2),
-                  .epsilon = static_cast<float>(step.epsilon),
-                  .gradient_scale = static_cast<float>(step.gradient_scale),
-                  .step_size = static_cast<float>(step.step_size),
-                  .sqrt_correction = static_cast<float>(step.sqrt_correction)});
+    rows_->AdamW(runs, FactorsOf(step));
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "absl/types/span.h"
+#include "kernels/adamw_step.h"
 #include "kernels/cpu/views.h"
 #include "kernels/cpu/workers.h"
 
@@ -27,17 +28,6 @@ struct AdamWRun {
   float* variance = nullptr;
   int64_t size = 0;
   float decay = 1;
-};
-
-struct AdamWFactors {
-  float beta1 = 0;
-  float one_minus_beta1 = 0;
-  float beta2 = 0;
-  float one_minus_beta2 = 0;
-  float epsilon = 0;
-  float gradient_scale = 1;
-  float step_size = 0;
-  float sqrt_correction = 1;
 };
 
 // An argument that kernels.h lets be undefined may be null or absent here.

@@ -221,14 +221,7 @@ class GpuKernels final : public Kernels {
     gpu_.Launch(gpu::AdamW{
         .pieces = static_cast<const gpu::AdamW::Piece*>(table.const_data_ptr()),
         .piece_count = std::ssize(pieces),
-        .beta1 = static_cast<float>(step.beta1),
-        .one_minus_beta1 = static_cast<float>(1 - step.beta1),
-        .beta2 = static_cast<float>(step.beta2),
-        .one_minus_beta2 = static_cast<float>(1 - step.beta2),
-        .epsilon = static_cast<float>(step.epsilon),
-        .gradient_scale = static_cast<float>(step.gradient_scale),
-        .step_size = static_cast<float>(step.step_size),
-        .sqrt_correction = static_cast<float>(step.sqrt_correction)});
+        .f = FactorsOf(step)});
   }
 
  private:

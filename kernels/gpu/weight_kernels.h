@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "kernels/adamw_step.h"
 #include "kernels/gpu/grid.h"
 
 namespace temper::kernels::gpu {
@@ -51,9 +52,7 @@ struct AdamW {
 
   const Piece* pieces;
   int64_t piece_count;
-  // See AdamWStep. The complements are taken in double.
-  float beta1, one_minus_beta1, beta2, one_minus_beta2;
-  float epsilon, gradient_scale, step_size, sqrt_correction;
+  AdamWFactors f;
 
   TEMPER_KERNEL_CODE int64_t rows() const { return piece_count; }
   TEMPER_KERNEL_CODE static int packs() { return PacksIn(kLongestPiece); }
@@ -70,12 +69,12 @@ struct AdamW {
       Pack m = grid(piece.mean).Load(0, p);
       Pack v = grid(piece.variance).Load(0, p);
       for (int i = 0; i < kPackSize; ++i) {
-        const float g = gradient.at[i] * gradient_scale;
-        m.at[i] = beta1 * m.at[i] + one_minus_beta1 * g;
-        v.at[i] = beta2 * v.at[i] + one_minus_beta2 * g * g;
-        w.at[i] =
-            w.at[i] * piece.decay -
-            step_size * m.at[i] / (sqrtf(v.at[i]) / sqrt_correction + epsilon);
+        const float g = gradient.at[i] * f.gradient_scale;
+        m.at[i] = f.beta1 * m.at[i] + f.one_minus_beta1 * g;
+        v.at[i] = f.beta2 * v.at[i] + f.one_minus_beta2 * g * g;
+        w.at[i] = w.at[i] * piece.decay -
+                  f.step_size * m.at[i] /
+                      (sqrtf(v.at[i]) / f.sqrt_correction + f.epsilon);
       }
       grid(piece.weight).Store(0, p, w);
       grid(piece.mean).Store(0, p, m);
