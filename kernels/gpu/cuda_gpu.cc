@@ -12,6 +12,7 @@
 #include "ATen/ops/from_blob.h"
 #include "absl/strings/escaping.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "c10/cuda/CUDACachingAllocator.h"
 #include "c10/cuda/CUDAException.h"
 #include "c10/cuda/CUDAFunctions.h"
@@ -144,9 +145,8 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenCudaGpu(int index,
     Configure(deterministic);
     return Open(static_cast<c10::DeviceIndex>(index));
   } catch (const std::exception& error) {
-    const std::string_view what = error.what();
     return absl::UnavailableError(absl::StrFormat(
-        "Cannot use GPU %d: %s", index, what.substr(0, what.find('\n'))));
+        "Cannot use GPU %d: %s", index, FirstLine(error.what())));
   }
 }
 
