@@ -1,6 +1,6 @@
 # temper train examples/full_sharded.yaml
 #
-# With these two batch sizes, any nproc_per_node gives the same bits.
+# With both batch sizes set, any nproc_per_node gives the same bits on CPUs.
 
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 train_dataset: examples/data/chats.jsonl

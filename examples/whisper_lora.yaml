@@ -1,11 +1,11 @@
 # Tunes Whisper with LoRA on a NeMo manifest, whose lines are like
 #   {"audio_filepath": "a.wav", "duration": 3.2, "text": "Quench the billet."}
 #
-#   trainer batches examples/whisper_lora.yaml max_steps=1 format=text
-#   trainer eval examples/whisper_lora.yaml      # before
-#   trainer train examples/whisper_lora.yaml
-#   trainer eval examples/whisper_lora.yaml      # after
-#   trainer generate examples/whisper_lora.yaml prompts=dev.jsonl
+#   temper batches examples/whisper_lora.yaml max_steps=1 format=text
+#   temper eval examples/whisper_lora.yaml      # before
+#   temper train examples/whisper_lora.yaml
+#   temper eval examples/whisper_lora.yaml      # after
+#   temper generate examples/whisper_lora.yaml prompts=dev.jsonl
 
 model: openai/whisper-tiny
 language: en
