@@ -30,8 +30,11 @@ std::string List(const Names& names) {
 // Returns the name and the path. A folder such as "runs/lr=0.1" is no pair.
 std::pair<std::string, std::string> SplitEntry(const std::string& entry) {
   const size_t sign = entry.find('=');
-  if (sign == std::string::npos || io::IsFolder(entry)) return {entry, entry};
-  return {entry.substr(0, sign), entry.substr(sign + 1)};
+  if (const std::string whole = io::ExpandHome(entry);
+      sign == std::string::npos || io::IsFolder(whole)) {
+    return {entry, whole};
+  }
+  return {entry.substr(0, sign), io::ExpandHome(entry.substr(sign + 1))};
 }
 
 absl::Status CheckName(const std::string& name, Names& taken) {
@@ -90,9 +93,8 @@ absl::StatusOr<StoredAdapter> Open(const std::string& name,
                                    const std::string& path,
                                    const models::ModuleTree& tree,
                                    std::vector<Demand>& demands) {
-  ABSL_ASSIGN_OR_RETURN(
-      const io::Snapshot snapshot,
-      io::FetchModel(io::ExpandHome(path), "main", io::ModelFiles::kAdapter));
+  ABSL_ASSIGN_OR_RETURN(const io::Snapshot snapshot,
+                        io::FetchModel(path, "main", io::ModelFiles::kAdapter));
   ABSL_ASSIGN_OR_RETURN(const AdapterConfig config,
                         ReadAdapterConfig(snapshot.folder));
   ABSL_ASSIGN_OR_RETURN(AdapterPlan plan,
@@ -125,6 +127,15 @@ void AdapterSetConfig::Declare(registry::Fields& fields) {
       .Add("max_lora_rank", &max_lora_rank,
            "The largest rank that those adapters may have.")
       .AtLeast(1);
+}
+
+std::optional<std::string> AdapterSetConfig::PathOf(
+    std::string_view name) const {
+  for (const std::string& entry : lora_paths) {
+    const auto [own_name, path] = SplitEntry(entry);
+    if (own_name == name) return path;
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<AdapterSet> OpenAdapterSet(const AdapterSetConfig& config,

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/status.h"
@@ -22,6 +23,9 @@ struct AdapterSetConfig {
   std::optional<int64_t> max_lora_rank;
 
   void Declare(registry::Fields& fields);
+
+  // Returns the path that `lora_paths` gives for `name`, if any.
+  std::optional<std::string> PathOf(std::string_view name) const;
 };
 
 struct NamedAdapter {

@@ -214,6 +214,16 @@ TEST(ServingTest, AMixedBatchGivesEachPromptWhatItsAdapterAloneGives) {
              {"prompts.jsonl:1", "'c' is not among"}));
 }
 
+TEST(ServingTest, EvalFindsANameOfLoraPathsAsGenerateDoes) {
+  Workbench bench;
+  bench.set_prelude("export HOME=$PWD");
+  bench.Train("lr=1", Lora());
+  const double loss = bench.Loss({"adapter=lr=1"});
+  EXPECT_NE(loss, bench.Loss({}));
+  EXPECT_EQ(bench.Loss({"lora_paths=[x=~/lr=1]", "adapter=x"}), loss);
+  EXPECT_EQ(bench.Loss({"lora_paths=[lr=1]", "adapter=lr=1"}), loss);
+}
+
 TEST(ServingTest, AMismatchIsRefusedWhereThereAreNoWeights) {
   const Workbench bench;
   bench.Train("sql", Lora());

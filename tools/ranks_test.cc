@@ -34,6 +34,7 @@ class RanksTest : public ::testing::Test {
 
   // Starts two nodes, of which only the second gets `second`.
   void StartNodes(const Words& both, const Words& second = {}) {
+    nodes_.clear();
     for (const int node : {0, 1}) {
       nodes_.push_back(
           Start(node, distributed::NodeVariables(node, 2, reserved_.port()),
@@ -113,8 +114,17 @@ TEST_F(RanksTest, TheOldCheckpointStaysIfOneRankCannotSave) {
 }
 
 TEST_F(RanksTest, ABadConfigOnOneNodeStopsBoth) {
-  StartNodes({}, {"lerning_rate=1"});
-  ExpectAllExit(2, {"Did you mean 'learning_rate'?"});
+  const std::pair<const char*, const char*> cases[] = {
+      {"lerning_rate=1", "Did you mean 'learning_rate'?"},
+      {"optim_config.epsilon=1", "unknown key [epsilon]"},
+      {"device=cuda", "device is cuda, but"},
+      {"dp_size=3", "dp_size"},
+  };
+  for (const auto& [setting, message] : cases) {
+    SCOPED_TRACE(setting);
+    StartNodes({}, {setting});
+    ExpectAllExit(2, {message});
+  }
 }
 
 TEST_F(RanksTest, BadDataOnOneNodeStopsBoth) {
@@ -139,10 +149,19 @@ TEST_F(RanksTest, RefusesDifferentData) {
   StartNodes({}, {"train_dataset=fewer.jsonl"});
   ExpectAllExit(2, {"disagree", "train_dataset is"});
 
-  nodes_.clear();
   command_ = "eval";
   StartNodes({"eval_dataset=chats.jsonl"}, {"eval_dataset=fewer.jsonl"});
   ExpectAllExit(2, {"disagree", "eval_dataset is"});
+}
+
+TEST_F(RanksTest, RefusesToEvaluateDifferentWeights) {
+  bench_.Copy(Fixture("llama"), "other");
+  bench_.Train("tuned");
+  bench_.Write("other/model.safetensors",
+               bench_.Read("tuned/model.safetensors"));
+  command_ = "eval";
+  StartNodes({"eval_dataset=chats.jsonl"}, {"model=other"});
+  ExpectAllExit(2, {"disagree", "the weights"});
 }
 
 TEST_F(RanksTest, RefusesAnOutputFolderThatIsNotShared) {

@@ -68,6 +68,15 @@ learning_rate: 1e-2
       json::parse(Must(io::ReadFile(Testdata("expected.json"))));
 };
 
+TEST_F(SpeechTest, BatchesOfABareManifestNeedNoModelButThoseOfTextDo) {
+  const Outcome clips = bench_.RunBare(
+      {"batches", "train_dataset=" + Testdata("clips.jsonl"), "max_steps=1"});
+  EXPECT_TRUE(Exited(clips, 0));
+  EXPECT_TRUE(clips.lines().at(0)["rows"].at(0).contains("duration"));
+  EXPECT_TRUE(Exited(bench_.RunBare({"batches", "train_dataset=chats.jsonl"}),
+                     2, {"model is not set"}));
+}
+
 TEST_F(SpeechTest, BatchesDifferByRankAndSeedWithNoModel) {
   bench_.Write("config.yaml",
                absl::StrCat("train_dataset: {",
@@ -249,6 +258,10 @@ TEST_F(SpeechTest, AnAdapterKeepsItsAudioContextWhenServedAndMerged) {
             Generate({"model=m"}, "p.jsonl").at(0)["generated_tokens"]);
   EXPECT_EQ(mixed.at(1), Generate({"audio_context=clip"}, "p.jsonl").at(0));
   EXPECT_NE(mixed.at(0), mixed.at(1));
+  EXPECT_TRUE(Exited(
+      bench_.Run("generate",
+                 {"lora_paths=x=a", "prompts=p.jsonl", "max_new_tokens=1"}),
+      0, {"trained with audio_context=clip"}));
 }
 
 TEST_F(SpeechTest, RefusesWhatDoesNotApply) {

@@ -232,6 +232,12 @@ TEST(TrainingTest, WeightsThatAreNotFiniteAreNeverSaved) {
   EXPECT_TRUE(
       Exited(bench.Run("eval", {"model=nan", "eval_dataset=chats.jsonl"}), 1,
              {"Check the weights"}));
+  for (const char* temperature : {"temperature=0", "temperature=1"}) {
+    const Outcome answer =
+        bench.Run("generate", {"model=nan", "prompt=1", temperature});
+    EXPECT_TRUE(Exited(answer, 1, {"Check the weights"}));
+    EXPECT_EQ(answer.out, "");
+  }
 }
 
 TEST(TrainingTest, MemoryDoesNotGrowIn2000Steps) {

@@ -41,10 +41,9 @@ absl::StatusOr<BaseWeights> ReadOrDraw(const Rank& rank, const BaseModel& base,
                                    io::ModelFiles::kConfigsAndWeights));
   ABSL_ASSIGN_OR_RETURN(const auto files,
                         io::TensorFiles::Open(snapshot.folder));
-  ABSL_ASSIGN_OR_RETURN(
-      models::Sources sources,
-      peft::StoredWeights(architecture.tree.modules, snapshot.folder,
-                          base.stored_quantization));
+  ABSL_ASSIGN_OR_RETURN(models::Sources sources,
+                        peft::StoredWeights(architecture.tree.modules, files,
+                                            base.stored_quantization));
   return BaseWeights{std::move(sources), Fingerprint(files.tensors())};
 }
 
@@ -63,8 +62,9 @@ absl::Status AddNewModules(const models::Architecture& architecture,
       peft::RandomWeights(architecture.extra_modules,
                           architecture.initializer_range, InitKey(config));
   if (!extra.empty() && io::IsFile(predictions)) {
+    ABSL_ASSIGN_OR_RETURN(const auto files, io::TensorFiles::Open(predictions));
     ABSL_ASSIGN_OR_RETURN(
-        extra, peft::StoredWeights(architecture.extra_modules, predictions));
+        extra, peft::StoredWeights(architecture.extra_modules, files));
   }
   weights.sources.merge(extra);
   return absl::OkStatus();
@@ -111,6 +111,15 @@ absl::StatusOr<BaseModel> BaseModel::Open(const Rank& rank,
         At(path.string(), io::CheckVersion(kExportMark, io::DumpJson(*version),
                                            io::kExportVersion)));
   }
+  if (const io::Json* file = io::Find(base.config, "transformers_weights");
+      file != nullptr && *file != io::kWeightsFile &&
+      *file != io::kWeightsIndexFile) {
+    return Refuse(
+        "%s: transformers_weights names %s, but only %s or %s is read. In a "
+        "copy of the folder, rename the file and remove the key.",
+        path.string(), io::DumpJson(*file), io::kWeightsFile,
+        io::kWeightsIndexFile);
+  }
   auto architecture = models::ReadArchitecture(base.config, variant);
   ABSL_RETURN_IF_ERROR(At(path.string(), architecture.status()));
   base.architecture = *std::move(architecture);
@@ -118,6 +127,25 @@ absl::StatusOr<BaseModel> BaseModel::Open(const Rank& rank,
   ABSL_RETURN_IF_ERROR(At(path.string(), quantization.status()));
   base.stored_quantization = *quantization;
   return base;
+}
+
+absl::Status BaseModel::CheckNotMerged(const peft::StoredAdapter& adapter,
+                                       std::string_view advice) const {
+  ABSL_ASSIGN_OR_RETURN(const auto merged, io::GetOr<std::vector<std::string>>(
+                                               config, kMergedAdapters, {}));
+  if (merged.empty() ||
+      std::ranges::count(merged, Fingerprint(adapter.tensors)) == 0) {
+    return absl::OkStatus();
+  }
+  return Refuse(
+      "The adapter %s is already merged into %s, so it would apply twice. %s",
+      adapter.folder.string(), name, advice);
+}
+
+bool BaseWeights::in_four_bits() const {
+  return std::ranges::any_of(sources, [](const auto& entry) {
+    return entry.second.four_bit.has_value();
+  });
 }
 
 absl::StatusOr<BaseWeights> OpenBaseWeights(const Rank& rank,

@@ -14,6 +14,7 @@
 #include "models/parameter.h"
 #include "nlohmann/json.hpp"
 #include "peft/quantization.h"
+#include "peft/stored_adapter.h"
 #include "train/config.h"
 #include "train/rank.h"
 
@@ -25,12 +26,19 @@ inline constexpr std::string_view kPredictionFile = "mtp.safetensors";
 // The key in config.json that marks a model as written by Temper.
 inline constexpr std::string_view kExportMark = "temper_format_version";
 
+// The key in config.json that lists the Fingerprint of each adapter merged in.
+inline constexpr std::string_view kMergedAdapters = "temper_merged_adapters";
+
 struct BaseModel {
   // Reads config.json of a folder or a hub name, and fetches no weights.
   static absl::StatusOr<BaseModel> Open(const Rank& rank,
                                         const std::string& name,
                                         const std::string& revision,
                                         const models::Variant& variant);
+
+  // Refuses an adapter that was merged into this model, and would apply twice.
+  absl::Status CheckNotMerged(const peft::StoredAdapter& adapter,
+                              std::string_view advice) const;
 
   std::string name;
   io::Snapshot snapshot;
@@ -41,6 +49,8 @@ struct BaseModel {
 };
 
 struct BaseWeights {
+  bool in_four_bits() const;
+
   // For the tree's modules and the extra ones.
   models::Sources sources;
   // Tells models apart, wherever their files are.

@@ -3,6 +3,7 @@
 #include "io/environment.h"
 #include "io/format_version.h"
 #include "registry/overrides.h"
+#include "train/key_hints.h"
 
 namespace temper::train {
 
@@ -229,7 +230,9 @@ absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args) {
     ABSL_RETURN_IF_ERROR(
         io::CheckVersion("config_version", version->text(), Config::kVersion));
   }
-  ABSL_RETURN_IF_ERROR(fields.Parse(given));
+  if (const absl::Status parsed = fields.Parse(given); !parsed.ok()) {
+    return Refuse("%s%s", parsed.message(), KeyHints(given));
+  }
   ABSL_RETURN_IF_ERROR(config.Validate());
   config.model.model = io::ExpandHome(config.model.model);
   for (std::optional<std::string>* path :

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -19,6 +20,9 @@
 #include "registry/value.h"
 
 namespace temper::train {
+
+// The value of `adapter` that asks for the base model.
+inline constexpr std::string_view kNoAdapter = "none";
 
 struct ModelConfig {
   std::string model;

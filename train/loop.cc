@@ -53,7 +53,7 @@ class Loop {
                      rank_.world().size() == 1 ? StopRequested : nullptr}),
         passes_(rank_, engine_, run.objective) {}
 
-  absl::Status Finish() {
+  absl::Status RunToEnd() {
     absl::Status status = Load();
     if (status.ok()) status = Train();
     if (absl::IsCancelled(status)) return Stop();
@@ -199,7 +199,8 @@ class Loop {
   }
 
   absl::Status Save() {
-    const std::filesystem::path path = run_.folder.CheckpointPath(record_.step);
+    const std::filesystem::path path =
+        CheckpointPath(run_.folder.path(), record_.step);
     const std::string_view metrics = log_ ? log_->text() : std::string_view();
     RunRecord record = record_;
     if (std::string state = run_.feeds.train->State(); !state.empty()) {
@@ -319,7 +320,7 @@ absl::Status RunTraining(const Run& run) {
       std::vector<sharding::UnitLayout> units,
       sharding::LayOutUnits(run.assembly.parameters, run.assembly.tree,
                             run.rank.shard().size()));
-  return Loop(run, std::move(units)).Finish();
+  return Loop(run, std::move(units)).RunToEnd();
 }
 
 }  // namespace temper::train

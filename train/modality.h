@@ -46,6 +46,11 @@ class Modality {
   virtual at::Tensor Probe(const models::Model& model,
                            kernels::Kernels& kernels) const = 0;
 
+  // Returns a line of warning if the adapter in `folder` was trained on inputs
+  // in another form than this gives them.
+  virtual std::string WarningOfAdapter(
+      const std::filesystem::path& folder) const = 0;
+
   // Writes what Transformers' pipeline() needs beside config and weights.
   virtual absl::Status Export(const std::filesystem::path& folder) const = 0;
 };

@@ -44,7 +44,9 @@ Scheduler WarmUpThen(double (*decay)(double), const SchedulerParams& params,
     const double progress = (done - warmup) / std::max(1.0, length - warmup);
     return least + (1 - least) * decay(progress);
   };
-  return {.factor = factor, .depends_on_length = true};
+  return {.factor = factor,
+          .depends_on_length = true,
+          .warmup_steps = static_cast<int64_t>(warmup)};
 }
 
 absl::StatusOr<Scheduler> Constant(const SchedulerParams& params,

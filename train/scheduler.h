@@ -16,6 +16,7 @@ struct Scheduler {
   std::function<double(int64_t step)> factor;
   // Whether a longer run would have had other rates for the same steps.
   bool depends_on_length = false;
+  int64_t warmup_steps = 0;
 };
 
 // Entry points take the number of steps in the run.

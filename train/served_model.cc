@@ -16,17 +16,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kNoAdapter = "none";
-
 bool HoldsAdapter(const fs::path& folder) {
   return io::IsFile(folder / peft::kAdapterConfigFile);
 }
 
-bool IsInLoraPaths(const Config& config, const std::string& name) {
-  return std::ranges::any_of(config.serving.lora_paths,
-                             [&](const std::string& entry) {
-                               return entry.substr(0, entry.find('=')) == name;
-                             });
+std::string NoteOnUnfinished(const fs::path& run) {
+  std::string note =
+      absl::StrCat("warning: ", run.string(),
+                   " holds no finished run, so `model` is used as it is.");
+  if (const auto steps = CheckpointSteps(run); steps.ok() && !steps->empty()) {
+    absl::StrAppend(&note, " For its newest checkpoint, set adapter=",
+                    CheckpointPath(run, steps->front()).string(), ".");
+  }
+  return note;
 }
 
 // Returns the adapters, or results of full tuning, that the config asks for.
@@ -34,19 +36,26 @@ absl::StatusOr<std::vector<std::string>> AskedFolders(const Rank& rank,
                                                       const Config& config) {
   using Names = std::vector<std::string>;
   if (const auto& name = config.model.adapter) {
-    return *name == kNoAdapter || IsInLoraPaths(config, *name) ? Names()
+    return *name == kNoAdapter || config.serving.PathOf(*name) ? Names()
                                                                : Names{*name};
   }
   ABSL_ASSIGN_OR_RETURN(const peft::Method method,
                         peft::ParseMethod(config.model.peft_config));
   const auto* lora = std::get_if<peft::LoraParams>(&method);
+  const std::optional<std::string>& output = config.output.output_dir;
+  const bool finished = output && io::IsFile(fs::path(*output) / kFinishedFile);
   if (lora != nullptr && !lora->adapter_name_or_path.empty()) {
+    // The run.yaml of a run that continued an adapter names both.
+    if (finished && lora->adapter_name_or_path != Names{*output}) {
+      rank.Say(absl::StrFormat(
+          "warning: peft_config.adapter_name_or_path is used, and not the "
+          "finished run in output_dir. For that one, set adapter=%s.",
+          *output));
+    }
     return lora->adapter_name_or_path;
   }
-  if (const auto& output = config.output.output_dir) {
-    if (io::IsFile(fs::path(*output) / kFinishedFile)) return Names{*output};
-    rank.Say(absl::StrCat(*output, " holds no finished run."));
-  }
+  if (finished) return Names{*output};
+  if (output) rank.Say(NoteOnUnfinished(*output));
   return Names();
 }
 
@@ -93,17 +102,6 @@ absl::StatusOr<Folders> SortFolders(const Rank& rank, const Config& config) {
   return folders;
 }
 
-void WarnOfFourBitAdapters(const Rank& rank, const WeightChoice& choice) {
-  const auto check = [&](const peft::StoredAdapter& adapter) {
-    if (!TrainedOnFourBits(adapter.folder)) return;
-    rank.Say(absl::StrCat("warning: ", adapter.folder.string(),
-                          " was trained on 4-bit weights, and these are not. "
-                          "Give that run's quant_config to use what it saw."));
-  };
-  std::ranges::for_each(choice.adapters, check);
-  std::ranges::for_each(choice.named, check, &peft::NamedAdapter::adapter);
-}
-
 }  // namespace
 
 absl::StatusOr<WeightChoice> WeightChoice::Make(const Rank& rank,
@@ -119,16 +117,28 @@ absl::StatusOr<WeightChoice> WeightChoice::Make(const Rank& rank,
   ABSL_ASSIGN_OR_RETURN(peft::AdapterSet set,
                         peft::OpenAdapterSet(config.serving, tree));
   choice.named = std::move(set.adapters);
+  for (const peft::NamedAdapter& one : choice.named) {
+    ABSL_RETURN_IF_ERROR(
+        choice.base.CheckNotMerged(one.adapter, "Name its base as model."));
+  }
   choice.tokenizer_folder = choice.base.snapshot.folder;
 
   std::string said = absl::StrCat("Weights: ", folders.model);
   for (const fs::path& folder : folders.adapters) {
     ABSL_ASSIGN_OR_RETURN(choice.adapters.emplace_back(),
                           peft::OpenAdapter(folder, tree));
+    ABSL_RETURN_IF_ERROR(choice.base.CheckNotMerged(
+        choice.adapters.back(),
+        "For the merged model alone, set adapter=none."));
     if (io::IsFile(folder / "tokenizer.json")) choice.tokenizer_folder = folder;
     absl::StrAppend(&said, " with the adapter ", folder.string());
   }
-  if (folders.adapters.empty()) said += ", with no adapter";
+  if (const auto& name = config.model.adapter;
+      name && config.serving.PathOf(*name)) {
+    absl::StrAppend(&said, " with the adapter ", *name);
+  } else if (folders.adapters.empty()) {
+    said += ", with no adapter";
+  }
   if (!choice.named.empty()) {
     absl::StrAppend(&said, " unless a prompt names one of lora_paths");
   }
@@ -137,10 +147,8 @@ absl::StatusOr<WeightChoice> WeightChoice::Make(const Rank& rank,
 }
 
 absl::StatusOr<peft::Recipe> WeightChoice::MakeRecipe(
-    const Rank& rank, const Config& config) const {
+    const Rank& rank, const BaseWeights& weights) const {
   const models::ModuleTree& tree = base.architecture.tree;
-  ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
-                        OpenBaseWeights(rank, base, config));
   peft::Recipe recipe{.base = weights.sources,
                       .routed = !named.empty(),
                       .frozen_dtype = FrozenType(rank)};
@@ -179,16 +187,25 @@ absl::StatusOr<ServedModel> ServedModel::Open(const Rank& rank,
   if (!choice.adapters.empty()) {
     served.default_route = static_cast<int>(choice.named.size());
   } else if (config.model.adapter &&
-             IsInLoraPaths(config, *config.model.adapter)) {
+             config.serving.PathOf(*config.model.adapter)) {
     ABSL_ASSIGN_OR_RETURN(served.default_route,
                           served.Route(config.model.adapter));
   }
+  ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
+                        OpenBaseWeights(rank, choice.base, config));
+  served.fingerprint = weights.fingerprint;
+  for (const peft::StoredAdapter& adapter : choice.adapters) {
+    served.fingerprint += Fingerprint(adapter.tensors);
+  }
   ABSL_ASSIGN_OR_RETURN(const peft::Recipe recipe,
-                        choice.MakeRecipe(rank, config));
-  if (std::ranges::none_of(recipe.base, [](const auto& entry) {
-        return entry.second.four_bit.has_value();
-      })) {
-    WarnOfFourBitAdapters(rank, choice);
+                        choice.MakeRecipe(rank, weights));
+  if (!weights.in_four_bits()) {
+    for (const peft::StoredAdapter& adapter : choice.adapters) {
+      rank.Say(WarningOfFourBits(adapter.folder));
+    }
+    for (const peft::NamedAdapter& one : choice.named) {
+      rank.Say(WarningOfFourBits(one.adapter.folder));
+    }
   }
   served.assembly = peft::Assemble(choice.base.architecture, recipe);
   return served;
@@ -204,6 +221,11 @@ absl::StatusOr<int> ServedModel::Route(
   }
   if (*name == kNoAdapter && (!names.empty() || choice.adapters.empty()))
     return -1;
+  if (*name == kNoAdapter) {
+    return Refuse(
+        "this adapter cannot be switched off. Start with adapter=none, or give "
+        "it a name in lora_paths.");
+  }
   return Refuse("the adapter '%s' is not among those of lora_paths: [%s].%s",
                 *name, absl::StrJoin(names, ", "), DidYouMean(*name, names));
 }

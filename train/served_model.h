@@ -23,10 +23,10 @@ struct WeightChoice {
   static absl::StatusOr<WeightChoice> Make(const Rank& rank,
                                            const Config& config);
 
-  // Opens the weights. The recipe's adapters are `named`, then the last of
-  // `adapters`. The others are merged into its base.
+  // `weights` are the base's. The recipe's adapters are `named`, then the last
+  // of `adapters`. The others are merged into its base.
   absl::StatusOr<peft::Recipe> MakeRecipe(const Rank& rank,
-                                          const Config& config) const;
+                                          const BaseWeights& weights) const;
 
   BaseModel base;
   // Each applies on top of those before it.
@@ -51,6 +51,8 @@ struct ServedModel {
   const Rank* rank = nullptr;
   WeightChoice choice;
   std::unique_ptr<peft::Assembly> assembly;
+  // Tells apart the base and `choice.adapters`, wherever their files are.
+  std::string fingerprint;
   // For a prompt that names no adapter.
   int default_route = -1;
 };

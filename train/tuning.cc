@@ -56,6 +56,9 @@ absl::Status PlanLora(const Rank& rank, const BaseModel& base,
     ABSL_ASSIGN_OR_RETURN(
         tuning.continued,
         peft::OpenAdapter(snapshot.folder, base.architecture.tree));
+    ABSL_RETURN_IF_ERROR(base.CheckNotMerged(
+        *tuning.continued,
+        "Remove peft_config.adapter_name_or_path, or name its base as model."));
     tuning.adapter = tuning.continued->plan;
     if (Scores(base) &&
         !tuning.adapter->FindSaved(base.architecture.tree.output_head)) {
@@ -146,6 +149,10 @@ std::string Tuning::Describe(const peft::Assembly& assembly) const {
       100 * static_cast<double>(trained) / static_cast<double>(all));
   if (!adapter) return text;
   text = absl::StrCat(peft::Describe(*adapter), ".\n", text);
+  if (continued) {
+    text = absl::StrCat("Continuing the adapter ", continued->folder.string(),
+                        ", whose own settings replace peft_config's.\n", text);
+  }
   for (const std::string& warning : peft::ServingWarnings(
            fold_scales ? peft::FoldScales(*adapter) : *adapter)) {
     absl::StrAppend(&text, "warning: ", warning, "\n");

@@ -135,7 +135,8 @@ absl::Status ChooseRows(const fs::path& folder, const Split& split,
 
 std::vector<fs::path> Glob(const std::string& pattern) {
   glob_t matches{};
-  glob(pattern.c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &matches);
+  // No GLOB_BRACE: it would pass over a missing member of {a,b} in silence.
+  glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches);
   std::vector<fs::path> paths(matches.gl_pathv,
                               matches.gl_pathv + matches.gl_pathc);
   globfree(&matches);

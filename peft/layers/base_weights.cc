@@ -107,9 +107,8 @@ kernels::FourBitSource SourceType(at::ScalarType dtype) {
 }  // namespace
 
 absl::StatusOr<Sources> StoredWeights(
-    const std::vector<Module>& modules, const std::filesystem::path& path,
+    const std::vector<Module>& modules, const io::TensorFiles& files,
     const std::optional<FourBitSettings>& stored) {
-  ABSL_ASSIGN_OR_RETURN(const auto files, io::TensorFiles::Open(path));
   Sources weights;
   for (const Module& module : modules) {
     for (const ParameterSpec& spec : module.parameters) {

@@ -4,24 +4,23 @@
 #ifndef TEMPER_PEFT_LAYERS_BASE_WEIGHTS_H_
 #define TEMPER_PEFT_LAYERS_BASE_WEIGHTS_H_
 
-#include <filesystem>
 #include <optional>
 #include <vector>
 
 #include "base/random.h"
+#include "io/safetensors.h"
 #include "models/architecture.h"
 #include "models/parameter.h"
 #include "peft/quantization.h"
 
 namespace temper::peft {
 
-// Returns the weights of `modules` in the safetensors file or model folder at
-// `path`. Refuses a tensor that is missing or misshapen, and one that no module
-// explains. A `score` head may be missing: it is then left out. `stored` is set
-// for a model that bitsandbytes has quantised.
+// Returns the weights of `modules` in `files`. Refuses a tensor that is missing
+// or misshapen, and one that no module explains. A `score` head may be missing:
+// it is then left out. `stored` is set for a model that bitsandbytes has
+// quantised.
 absl::StatusOr<models::Sources> StoredWeights(
-    const std::vector<models::Module>& modules,
-    const std::filesystem::path& path,
+    const std::vector<models::Module>& modules, const io::TensorFiles& files,
     const std::optional<FourBitSettings>& stored = std::nullopt);
 
 // Returns new weights, as Transformers initialises them.

@@ -34,6 +34,10 @@ kernels::Kernels& Fused() {
   return *kKernels;
 }
 
+io::TensorFiles FixtureWeights(const std::string& name) {
+  return Must(io::TensorFiles::Open(models::FixtureFolder(name)));
+}
+
 at::Tensor TokenKeys(int64_t count) {
   std::vector<int64_t> keys;
   keys.reserve(count);
@@ -201,8 +205,7 @@ class AdaptedModelTest
   const models::Architecture architecture_ =
       Must(models::ReadArchitecture(models::FixtureConfig(name_)));
   const models::ModuleTree& tree_ = architecture_.tree;
-  Sources base_ =
-      Must(StoredWeights(tree_.modules, models::FixtureFolder(name_)));
+  Sources base_ = Must(StoredWeights(tree_.modules, FixtureWeights(name_)));
   const Documents documents_ = {{9, 300, 17, 9, 41, 250}, {3, 77, 5}};
 };
 
@@ -288,9 +291,9 @@ TEST(BaseWeightsTest, RefusesFilesThatTheConfigDoesNotDescribe) {
   for (const auto& [patch, message] : cases) {
     const auto architecture =
         Must(models::ReadArchitecture(models::FixtureConfig("llama", patch)));
-    EXPECT_TRUE(Refused(StoredWeights(architecture.tree.modules,
-                                      models::FixtureFolder("llama")),
-                        {message}));
+    EXPECT_TRUE(Refused(
+        StoredWeights(architecture.tree.modules, FixtureWeights("llama")),
+        {message}));
   }
 }
 

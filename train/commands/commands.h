@@ -5,8 +5,10 @@
 #define TEMPER_TRAIN_COMMANDS_COMMANDS_H_
 
 #include <ostream>
+#include <string>
 #include <string_view>
 
+#include "absl/types/span.h"
 #include "base/status.h"
 #include "train/config.h"
 #include "train/rank.h"
@@ -32,6 +34,10 @@ absl::Status PlanCommand(const Rank& rank, const Config& given,
                          std::ostream& out);
 absl::Status QuickStartCommand(const Rank& rank, const Config& config,
                                std::ostream& out);
+
+// These read no config, and return what to print.
+absl::StatusOr<std::string> PluginsCommand(absl::Span<const std::string> words);
+absl::StatusOr<std::string> ReportCommand(absl::Span<const std::string> words);
 
 // For a command that has no prompts to choose among `lora_paths`: drops them,
 // and if `adapter` is one of their names, makes it that one's folder.

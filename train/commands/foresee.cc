@@ -129,9 +129,10 @@ absl::Status BatchesCommand(const Rank& rank, const Config& given,
     }
     print.rank = mesh.Index(Axis::kData, *wanted);
   }
-  if (config.model.model.empty() &&
-      data::speech::IsSpeech(config.data.train_dataset)) {
-    return PrintSpeechBatches(config, rank, print, out);
+  if (config.model.model.empty()) {
+    const absl::Status status = PrintSpeechBatches(config, rank, print, out);
+    if (data::speech::IsSpeech(config.data.train_dataset)) return status;
+    return At("model is not set, which text needs. Read as speech", status);
   }
   ABSL_ASSIGN_OR_RETURN(const BaseModel base,
                         BaseModel::Open(rank, config.model.model,

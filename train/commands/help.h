@@ -1,23 +1,19 @@
-// What the trainer says about itself.
+// What `--help` prints.
 
 #ifndef TEMPER_TRAIN_COMMANDS_HELP_H_
 #define TEMPER_TRAIN_COMMANDS_HELP_H_
 
 #include <string>
-#include <string_view>
-#include <vector>
+
+#include "train/commands/command_table.h"
 
 namespace temper::train {
 
-// Returns the commands' names, aliases too.
-std::vector<std::string> CommandNames();
+// Lists the commands.
+std::string Overview();
 
-// Returns the help for one of them, or the overview for "".
-std::string Help(std::string_view command);
-
-// Returns the families, plugins and keys as "text", as the manual's "markdown"
-// page, or as a JSON "schema" of config files.
-std::string Reference(std::string_view format);
+// Gives a command's example and its main keys.
+std::string Help(const Command& command);
 
 }  // namespace temper::train
 

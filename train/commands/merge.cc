@@ -118,9 +118,10 @@ absl::StatusOr<double> Compare(const Rank& rank, const BaseModel& base,
   ABSL_ASSIGN_OR_RETURN(
       const BaseModel written,
       BaseModel::Open(rank, folder, "main", base.architecture.variant));
+  ABSL_ASSIGN_OR_RETURN(const auto files, io::TensorFiles::Open(folder));
   ABSL_ASSIGN_OR_RETURN(
       const models::Sources weights,
-      peft::StoredWeights(written.architecture.tree.modules, folder));
+      peft::StoredWeights(written.architecture.tree.modules, files));
   ABSL_ASSIGN_OR_RETURN(const at::Tensor found,
                         ProbeOf(rank, written, modality, {.base = weights}));
   const auto difference = found.sub(expected).abs().max().item<double>();
@@ -130,9 +131,8 @@ absl::StatusOr<double> Compare(const Rank& rank, const BaseModel& base,
   if (difference <= (exact ? 1e-3 : 0.25) * (1 + size)) return difference;
   return absl::DataLossError(
       absl::StrFormat("The merged model's logits differ from the unmerged "
-                      "one's by %g, where the "
-                      "largest is %g, so nothing was written. Try "
-                      "peft_config.infer_dtype=float32.",
+                      "one's by %g, where the largest is %g, so nothing was "
+                      "written. Try peft_config.infer_dtype=float32.",
                       difference, size));
 }
 
@@ -163,17 +163,16 @@ absl::Status MergeCommand(const Rank& rank, const Config& given,
   }
   ABSL_ASSIGN_OR_RETURN(const auto modality,
                         OpenModality(base, choice.tokenizer_folder, config));
+  ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
+                        OpenBaseWeights(rank, base, config));
   ABSL_ASSIGN_OR_RETURN(const peft::Recipe unmerged,
-                        choice.MakeRecipe(rank, config));
-  const bool dequantized = std::ranges::any_of(
-      unmerged.base,
-      [](const auto& entry) { return entry.second.four_bit.has_value(); });
+                        choice.MakeRecipe(rank, weights));
+  const bool dequantized = weights.in_four_bits();
   if (!dequantized && params.merge_base != "original" &&
       TrainedOnFourBits(choice.adapters.front().folder)) {
     return Refuse(
         "%s was trained on 4-bit weights. Give that run's quant_config to "
-        "merge "
-        "onto what it saw, or set peft_config.merge_base=original.",
+        "merge onto what it saw, or set peft_config.merge_base=original.",
         choice.adapters.front().folder.string());
   }
 
@@ -188,9 +187,12 @@ absl::Status MergeCommand(const Rank& rank, const Config& given,
                         io::AtomicFolder::Create(target));
   ABSL_RETURN_IF_ERROR(
       WriteWeights(tree, merged, type, params.export_size, folder.staging()));
+  io::Json model_config = ExportedConfig(base, type.name, tied);
+  for (const peft::StoredAdapter& adapter : choice.adapters) {
+    model_config[kMergedAdapters].push_back(Fingerprint(adapter.tensors));
+  }
   ABSL_RETURN_IF_ERROR(
-      io::WriteJsonFile(folder.staging() / kModelConfigFile,
-                        ExportedConfig(base, type.name, tied)));
+      io::WriteJsonFile(folder.staging() / kModelConfigFile, model_config));
   ABSL_RETURN_IF_ERROR(modality->Export(folder.staging()));
   const fs::path predictions = choice.adapters.back().folder / kPredictionFile;
   if (io::IsFile(predictions)) {
@@ -205,8 +207,7 @@ absl::Status MergeCommand(const Rank& rank, const Config& given,
   const char* onto = dequantized ? "dequantized" : "original";
   rank.Say(absl::StrFormat(
       "Wrote %s in %s, merged onto the %s weights%s. On a probe, its logits "
-      "differ "
-      "from the unmerged model's by at most %.2g.",
+      "differ from the unmerged model's by at most %.2g.",
       target.string(), type.name, onto,
       tied == tree.tied ? "" : ", with the embeddings untied", difference));
   out << io::DumpJson({{"export_dir", target.string()},

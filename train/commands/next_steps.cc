@@ -11,7 +11,9 @@ std::string NextSteps(const std::filesystem::path& folder,
                       const BaseModel& base, const Tuning& tuning) {
   const std::string program = "  " + ProgramName();
   const std::string path = ShellWord(folder.string());
-  const std::string config = ShellWord((folder / kRunConfigFile).string());
+  std::string config = ShellWord((folder / kRunConfigFile).string());
+  // The config alone would mean the adapter that the run started from.
+  if (tuning.continued) config += " " + ShellWord("adapter=" + folder.string());
   std::string text =
       absl::StrCat("Wrote the ", tuning.adapter ? "adapter" : "model",
                    ", its metrics and run.yaml to ", folder.string(),

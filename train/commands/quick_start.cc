@@ -78,7 +78,7 @@ absl::Status QuickStartCommand(const Rank& rank, const Config& /*config*/,
   Config config = asking;
   config.generation = {};
 
-  asking.model.adapter = "none";
+  asking.model.adapter = kNoAdapter;
   ABSL_ASSIGN_OR_RETURN(const std::string before, Answer(rank, asking));
   ABSL_RETURN_IF_ERROR(TrainCommand("sft", rank, config));
   asking.model.adapter.reset();

@@ -10,7 +10,9 @@
 #include "kernels/gpu/gpu.h"
 #include "sharding/runtime/ulysses.h"
 #include "train/commands/commands.h"
+#include "train/commands/doubts.h"
 #include "train/commands/next_steps.h"
+#include "train/commands/program.h"
 #include "train/commands/sizing.h"
 #include "train/loop.h"
 #include "train/modalities.h"
@@ -24,12 +26,25 @@
 namespace temper::train {
 namespace {
 
+// It would be ignored, and a new adapter trained.
+absl::Status RefuseAdapterKey(const Config& config) {
+  const std::optional<std::string>& name = config.model.adapter;
+  if (!name || *name == kNoAdapter || config.serving.PathOf(*name)) {
+    return absl::OkStatus();
+  }
+  return Refuse(
+      "`adapter` is not for training. To train on from %s, set "
+      "peft_config.adapter_name_or_path to it.",
+      *name);
+}
+
 class Training {
  public:
   Training(std::string_view task_name, const Rank& rank, Config config)
       : task_name_(task_name), rank_(rank), config_(std::move(config)) {}
 
   absl::Status Start() {
+    ABSL_RETURN_IF_ERROR(RefuseAdapterKey(config_));
     ABSL_ASSIGN_OR_RETURN(task_, Tasks().Create(task_name_, config_));
     ABSL_ASSIGN_OR_RETURN(
         optimizer_, Optimizers().Create(config_.optimization.optim_config));
@@ -183,18 +198,15 @@ class Training {
     const RunRecord* found = EarlierRecord();
     if (found == nullptr) return false;
     RunRecord earlier = *found;
-    if (earlier.settings["bf16"] == "true" && config_.compute.bf16 &&
-        !rank_.kernels().uses_bf16()) {
+    // The setting is the same, but one of the two machines lacks bf16.
+    const bool bf16 = rank_.kernels().uses_bf16();
+    if (config_.compute.bf16 && (bf16 ? earlier.resolved["lacked"] == "bf16"
+                                      : earlier.settings["bf16"] == "true")) {
       rank_.Say(
-          "warning: the run used bf16, which this machine lacks. It goes on in "
-          "fp32.");
-      earlier.settings.erase("bf16");
-    } else if (earlier.resolved["lacked"] == "bf16" &&
-               rank_.kernels().uses_bf16()) {
-      rank_.Say(
-          "warning: the run used fp32, since its machine lacked bf16. It goes "
-          "on "
-          "in bf16, which bf16=false would prevent.");
+          bf16 ? "warning: the run used fp32, since its machine lacked bf16. "
+                 "It goes on in bf16, which bf16=false would prevent."
+               : "warning: the run used bf16, which this machine lacks. It "
+                 "goes on in fp32.");
       earlier.settings.erase("bf16");
     }
     const std::string where = folder_->finished()
@@ -207,8 +219,7 @@ class Training {
     if (folder_->start()) return false;
     return Refuse(
         "%s finished after %d steps and kept no checkpoint, so it cannot go "
-        "on. "
-        "Train anew in another output_dir, or start from its result.",
+        "on. Train anew in another output_dir, or start from its result.",
         where, earlier.steps);
   }
 
@@ -267,6 +278,12 @@ class Training {
                     : absl::StrCat("threads each: ", rank_.threads()),
         rank_.kernels().uses_bf16() ? "bf16" : "fp32",
         recompute_ ? ", with recomputation" : "", HumanBytes(needed_bytes_));
+    text += Doubts(task_name_, config_, scheduler_, record_.steps,
+                   rank_.world().size());
+    if (const auto& adapter = tuning_.continued) {
+      text += modality_->WarningOfAdapter(adapter->folder);
+      if (!weights_.in_four_bits()) text += WarningOfFourBits(adapter->folder);
+    }
     if (const auto& start = folder_->start()) {
       absl::StrAppend(&text, "Resuming from ", start->folder.string(), ".\n");
     }
@@ -279,6 +296,7 @@ class Training {
     config.compute.bf16 = rank_.kernels().uses_bf16();
     config.compute.enable_activation_checkpointing =
         registry::Value::Bool(recompute_);
+    config.model.adapter.reset();
     config.output.resume_from_checkpoint.reset();
     config.output.overwrite_output_dir = false;
     return config;
@@ -287,7 +305,7 @@ class Training {
   absl::StatusOr<std::string> RunConfig() const {
     ABSL_ASSIGN_OR_RETURN(const registry::Value settings,
                           ResolveSettings(AsRun()));
-    return absl::StrCat(kRunConfigStart, "trainer ", task_name_,
+    return absl::StrCat(kRunConfigStart, ProgramName(), " ", task_name_,
                         " run.yaml output_dir=NEW_FOLDER\n",
                         registry::ToYaml(settings));
   }

@@ -18,13 +18,9 @@
 namespace temper::train {
 
 void UseOneAdapter(Config& config) {
-  for (const std::string& entry :
-       std::exchange(config.serving.lora_paths, {})) {
-    const size_t equals = entry.find('=');
-    if (entry.substr(0, equals) == config.model.adapter) {
-      config.model.adapter = entry.substr(equals + 1);
-    }
-  }
+  std::optional<std::string>& adapter = config.model.adapter;
+  if (adapter) adapter = config.serving.PathOf(*adapter).value_or(*adapter);
+  config.serving.lora_paths.clear();
 }
 
 absl::Status EvalCommand(const Rank& rank, const Config& given,
@@ -45,14 +41,10 @@ absl::Status EvalCommand(const Rank& rank, const Config& given,
   ABSL_ASSIGN_OR_RETURN(const Feeds feeds,
                         modality->EvaluationFeed(config, {.rank = &rank}));
   rank.Say(feeds.summary);
-  std::string adapters;
-  for (const peft::StoredAdapter& adapter : served.choice.adapters) {
-    adapters += Fingerprint(adapter.tensors);
-  }
   ABSL_RETURN_IF_ERROR(rank.job().Agree(
       {{"eval_dataset", feeds.eval->info().fingerprint},
        {"config.json", Sha256(io::DumpJson(served.choice.base.config))},
-       {"the adapter", adapters}}));
+       {"the weights", Sha256(served.fingerprint)}}));
 
   const peft::Assembly& assembly = *served.assembly;
   ABSL_ASSIGN_OR_RETURN(

@@ -1,6 +1,7 @@
 #include "train/generation/generator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -36,10 +37,9 @@ std::vector<float> Allowed(const at::Tensor& logits,
 
 }  // namespace
 
-std::vector<Completion> Generate(const models::Model& model,
-                                 kernels::Kernels& kernels,
-                                 absl::Span<const Request> requests,
-                                 const GenerateOptions& options) {
+absl::StatusOr<std::vector<Completion>> Generate(
+    const models::Model& model, kernels::Kernels& kernels,
+    absl::Span<const Request> requests, const GenerateOptions& options) {
   std::vector<int64_t> capacities;
   for (const Request& request : requests) {
     capacities.push_back(std::ssize(request.prompt) + options.max_new_tokens);
@@ -87,9 +87,14 @@ std::vector<Completion> Generate(const models::Model& model,
     const at::Tensor logprobs =
         kernels.CrossEntropy(logits, ToTensor(chosen), {}).cpu();
     for (size_t row = 0; row < active.size(); ++row) {
+      const float logprob = models::Elements<float>(logprobs)[row];
+      if (std::isnan(logprob)) {
+        return absl::AbortedError(
+            "The model's logits are not finite. Check the weights.");
+      }
       Completion& completion = completions[active[row]];
       completion.tokens.push_back(chosen[row]);
-      completion.logprobs.push_back(models::Elements<float>(logprobs)[row]);
+      completion.logprobs.push_back(logprob);
       if (options.on_token) options.on_token(chosen[row]);
     }
     std::erase_if(active, [&](int i) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/random.h"
+#include "base/status.h"
 #include "models/attention.h"
 #include "models/stage.h"
 #include "train/generation/sampler.h"
@@ -48,11 +49,11 @@ struct GenerateOptions {
       hidden_states;
 };
 
-// Requires the values of all the model's parameters.
-std::vector<Completion> Generate(const models::Model& model,
-                                 kernels::Kernels& kernels,
-                                 absl::Span<const Request> requests,
-                                 const GenerateOptions& options);
+// Requires the values of all the model's parameters. Fails if the model gives
+// logits that are not numbers.
+absl::StatusOr<std::vector<Completion>> Generate(
+    const models::Model& model, kernels::Kernels& kernels,
+    absl::Span<const Request> requests, const GenerateOptions& options);
 
 // Returns the line of JSON that `trainer generate` prints for a prompt.
 std::string AnswerLine(const std::vector<int32_t>& prompt,

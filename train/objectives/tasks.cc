@@ -10,7 +10,7 @@ using registry::NoParams;
 
 absl::Status RefuseScorer(const Config& config) {
   if (config.model.model_class == "llm") return absl::OkStatus();
-  return Refuse("model_class is cls, which only `trainer rm` trains.");
+  return Refuse("model_class is cls, which only `rm` trains.");
 }
 
 absl::Status RefuseSupervisedOnly(const Config& config) {

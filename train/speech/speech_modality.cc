@@ -179,6 +179,11 @@ class SpeechModality final : public Modality {
                          nullptr);
   }
 
+  std::string WarningOfAdapter(
+      const std::filesystem::path& folder) const override {
+    return speech_.WarningOfOtherContext(folder);
+  }
+
   absl::Status Export(const std::filesystem::path& folder) const override {
     return speech_.Export(folder);
   }

@@ -120,6 +120,17 @@ absl::Status SpeechModel::Export(const fs::path& target) const {
   return io::WriteJsonFile(target / kGenerationFile, tuned);
 }
 
+std::string SpeechModel::WarningOfOtherContext(const fs::path& adapter) const {
+  const fs::path path = adapter / kPreprocessorFile;
+  const absl::StatusOr<std::string> theirs = ReadPreprocessor(path, config);
+  if (!io::IsFile(path) || !theirs.ok() || *theirs == settings.audio_context) {
+    return "";
+  }
+  return absl::StrFormat(
+      "warning: %s was trained with audio_context=%s, which is not in use.\n",
+      adapter.string(), *theirs);
+}
+
 absl::StatusOr<std::vector<int32_t>> SpeechModel::Tokens(
     const data::speech::Utterance& utterance) const {
   ABSL_ASSIGN_OR_RETURN(

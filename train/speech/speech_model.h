@@ -30,6 +30,9 @@ struct SpeechModel {
   // a `language` or a `task` that was set.
   absl::Status Export(const std::filesystem::path& target) const;
 
+  // Returns a line of warning if `adapter` records another `audio_context`.
+  std::string WarningOfOtherContext(const std::filesystem::path& adapter) const;
+
   double max_seconds() const {
     return static_cast<double>(extractor.max_samples()) /
            models::whisper::kSampleRate;

@@ -25,19 +25,21 @@ size_t ClipsAtOnce(const whisper::Config& config) {
 }
 
 // Returns, for each clip, the likeliest language after the start token.
-std::vector<std::string> DetectLanguages(const SpeechModel& speech,
-                                         const ServedModel& served,
-                                         std::vector<Request> requests,
-                                         GenerateOptions options) {
+absl::StatusOr<std::vector<std::string>> DetectLanguages(
+    const SpeechModel& speech, const ServedModel& served,
+    std::vector<Request> requests, GenerateOptions options) {
   const whisper::Vocabulary& vocabulary = speech.vocabulary;
   options.suppressed.resize(speech.config.vocab_size);
   std::iota(options.suppressed.begin(), options.suppressed.end(), 0);
   for (const auto& [code, token] : vocabulary.languages())
     std::erase(options.suppressed, token);
   for (Request& request : requests) request.prompt = {vocabulary.start()};
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Completion> completions,
+                        Generate(served.assembly->model, served.rank->kernels(),
+                                 requests, options));
   std::vector<std::string> languages;
-  for (const Completion& completion : Generate(
-           served.assembly->model, served.rank->kernels(), requests, options)) {
+  languages.reserve(completions.size());
+  for (const Completion& completion : completions) {
     languages.push_back(vocabulary.tokenizer().Decode(completion.tokens));
   }
   return languages;
@@ -65,7 +67,10 @@ absl::Status TranscribeTogether(const SpeechModel& speech,
   GenerateOptions options{.hidden_states = std::bind_front(
                               &whisper::Decoding::HiddenStates, &decoding)};
   std::vector<std::string> languages(clips.size());
-  if (detect) languages = DetectLanguages(speech, served, requests, options);
+  if (detect) {
+    ABSL_ASSIGN_OR_RETURN(languages,
+                          DetectLanguages(speech, served, requests, options));
+  }
   for (size_t i = 0; i < clips.size(); ++i) {
     ABSL_ASSIGN_OR_RETURN(
         requests[i].prompt,
@@ -81,8 +86,9 @@ absl::Status TranscribeTogether(const SpeechModel& speech,
   options.sampling = {config.temperature, config.top_p, config.top_k};
   options.suppressed = vocabulary.suppressed();
   options.suppressed_first = vocabulary.suppressed_first();
-  const std::vector<Completion> completions = Generate(
-      served.assembly->model, served.rank->kernels(), requests, options);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Completion> completions,
+                        Generate(served.assembly->model, served.rank->kernels(),
+                                 requests, options));
   for (size_t i = 0; i < clips.size(); ++i) {
     // Timestamps follow the special tokens, and are not marked as such.
     std::vector<int32_t> words = completions[i].tokens;
@@ -138,8 +144,7 @@ absl::StatusOr<std::vector<float>> ReadFeatures(const Utterance& utterance,
   }
   return Refuse(
       "%s: %s lasts %.2f s, but the model hears %g s. Give a line with "
-      "`offset` and "
-      "`duration` for each part.",
+      "`offset` and `duration` for each part.",
       utterance.Where(), utterance.audio, seconds, speech.max_seconds());
 }
 
@@ -177,6 +182,9 @@ absl::Status PrintTranscripts(const Config& config, const SpeechModel& speech,
     line->request.key =
         RandomKey(config.seed).Fold("sample").Fold(lines.size());
     lines.push_back(*std::move(line));
+  }
+  for (const peft::NamedAdapter& one : served.choice.named) {
+    served.rank->Say(speech.WarningOfOtherContext(one.adapter.folder));
   }
   ABSL_RETURN_IF_ERROR(served.LoadWhole());
   const size_t together = ClipsAtOnce(speech.config);

@@ -78,6 +78,28 @@ bool TrainedOnFourBits(const fs::path& adapter) {
          settings["quant_config.quantization_bit"] == "4";
 }
 
+std::string WarningOfFourBits(const fs::path& adapter) {
+  if (!TrainedOnFourBits(adapter)) return "";
+  return absl::StrCat("warning: ", adapter.string(),
+                      " was trained on 4-bit weights, and these are not. Give "
+                      "that run's quant_config to use what it saw.\n");
+}
+
+absl::StatusOr<std::vector<int64_t>> CheckpointSteps(const fs::path& run) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
+                        io::ListFolder(run));
+  std::vector<int64_t> steps;
+  for (const fs::path& entry : entries) {
+    if (const auto step = CheckpointStep(entry)) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+fs::path CheckpointPath(const fs::path& run, int64_t step) {
+  return run / absl::StrCat(kCheckpointPrefix, step);
+}
+
 RunFolder::RunFolder(const Rank& rank, OutputConfig config, fs::path path)
     : rank_(rank), config_(std::move(config)), path_(std::move(path)) {}
 
@@ -107,10 +129,6 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(
   ABSL_RETURN_IF_ERROR(folder->CheckShared());
   ABSL_RETURN_IF_ERROR(folder->ChooseStart());
   return folder;
-}
-
-fs::path RunFolder::CheckpointPath(int64_t step) const {
-  return path_ / absl::StrCat(kCheckpointPrefix, step);
 }
 
 absl::Status RunFolder::Lock() {
@@ -154,27 +172,18 @@ absl::Status RunFolder::CheckShared() const {
       blind - seen.begin(), path_.string());
 }
 
-absl::StatusOr<std::vector<int64_t>> RunFolder::CheckpointSteps() const {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
-                        io::ListFolder(path_));
-  std::vector<int64_t> steps;
-  for (const fs::path& entry : entries) {
-    if (const auto step = CheckpointStep(entry)) steps.push_back(*step);
-  }
-  std::ranges::sort(steps, std::greater());
-  return steps;
-}
-
 bool RunFolder::ResumesInPlace() const {
   return start_ && SameFolder(start_->folder / "..", path_);
 }
 
 absl::Status RunFolder::FindNewestCheckpoint() {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps,
+                        CheckpointSteps(path_));
   for (const int64_t step : steps) {
-    const auto record = VerifyCheckpoint(CheckpointPath(step), rank_.world());
+    const auto record =
+        VerifyCheckpoint(CheckpointPath(path_, step), rank_.world());
     if (record.ok()) {
-      start_ = {CheckpointPath(step), *record};
+      start_ = {CheckpointPath(path_, step), *record};
       return absl::OkStatus();
     }
     // Skipping it would end in writing over it.
@@ -188,6 +197,12 @@ absl::Status RunFolder::FindNewestCheckpoint() {
 absl::Status RunFolder::ChooseStart() {
   const std::string resume = config_.resume_from_checkpoint.value_or("");
   if (!resume.empty() && resume != "auto") {
+    if (resume == "true" || HoldsOurRun(resume)) {
+      return Refuse(
+          "resume_from_checkpoint: expected the folder of one checkpoint, but "
+          "found '%s'. For the newest in output_dir, set it to auto.",
+          resume);
+    }
     const auto record = VerifyCheckpoint(resume, rank_.world());
     ABSL_RETURN_IF_ERROR(At("resume_from_checkpoint", record.status()));
     start_ = {resume, *record};
@@ -215,10 +230,13 @@ absl::Status RunFolder::RefuseUsed() const {
   constexpr std::string_view kAdvice =
       "Choose another folder, or set overwrite_output_dir=true to start afresh";
   if (io::IsFile(path_ / kFinishedFile)) {
-    return Refuse("output_dir: %s holds a finished run. %s.", path_.string(),
-                  kAdvice);
+    return Refuse(
+        "output_dir: %s holds a finished run. %s, or "
+        "resume_from_checkpoint=auto to make it longer.",
+        path_.string(), kAdvice);
   }
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps,
+                        CheckpointSteps(path_));
   if (!steps.empty() && !ResumesInPlace()) {
     return Refuse(
         "output_dir: %s holds checkpoints of an unfinished run. %s, or "
@@ -295,11 +313,12 @@ absl::Status RunFolder::MakeRoomForResult() const {
 
 absl::Status RunFolder::RemoveOldCheckpoints(int64_t step) const {
   if (!rank_.leads() || !config_.save_total_limit) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, CheckpointSteps());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps,
+                        CheckpointSteps(path_));
   int kept = 0;
   for (const int64_t old : steps) {
     if (old <= step && ++kept > *config_.save_total_limit) {
-      ABSL_RETURN_IF_ERROR(io::Remove(CheckpointPath(old)));
+      ABSL_RETURN_IF_ERROR(io::Remove(CheckpointPath(path_, old)));
     }
   }
   return absl::OkStatus();

@@ -29,6 +29,16 @@ bool IsResultFile(const std::string& name);
 // Whether `adapter` comes with the record of a run that had a 4-bit base.
 bool TrainedOnFourBits(const std::filesystem::path& adapter);
 
+// Returns a line of warning if so, for use on a base that is not in 4 bits.
+std::string WarningOfFourBits(const std::filesystem::path& adapter);
+
+// Returns the steps of the checkpoints in `run`, whole or not, newest first.
+absl::StatusOr<std::vector<int64_t>> CheckpointSteps(
+    const std::filesystem::path& run);
+
+std::filesystem::path CheckpointPath(const std::filesystem::path& run,
+                                     int64_t step);
+
 struct Checkpoint {
   std::filesystem::path folder;
   RunRecord record;
@@ -46,7 +56,6 @@ class RunFolder {
   ~RunFolder();
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path CheckpointPath(int64_t step) const;
 
   // What to resume from, if anything.
   const std::optional<Checkpoint>& start() const { return start_; }
@@ -77,8 +86,6 @@ class RunFolder {
   absl::Status FindNewestCheckpoint();
   absl::Status RefuseUsed() const;
   absl::Status RemoveResultFiles() const;
-  // The steps of the checkpoints here, whole or not, newest first.
-  absl::StatusOr<std::vector<int64_t>> CheckpointSteps() const;
   bool ResumesInPlace() const;
 
   const Rank& rank_;

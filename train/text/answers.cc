@@ -34,11 +34,22 @@ absl::StatusOr<std::vector<data::Prompt>> ListPrompts(
       {"message", tokenizer::Conversation{.messages = {turn}}}};
 }
 
-// Turns prompts into requests.
+// Turns prompts into requests. Warns of settings that will not do as they seem.
 class Asker {
  public:
   Asker(const Config& config, const TextModel& text, const ServedModel& served)
-      : config_(config), text_(text), served_(served) {}
+      : config_(config), text_(text), served_(served) {
+    for (const peft::NamedAdapter& one : served.choice.named) {
+      served.rank->Say(text.WarningOfOtherTemplate(one.adapter.folder));
+    }
+    const GenerationConfig& generation = config.generation;
+    if (generation.temperature == 0 &&
+        (generation.top_p < 1 || generation.top_k > 0)) {
+      served.rank->Say(
+          "warning: top_p and top_k have no effect until temperature is above "
+          "0.");
+    }
+  }
 
   absl::StatusOr<Request> Ask(const data::Prompt& prompt) {
     Request request;
@@ -88,13 +99,35 @@ class Asker {
   std::map<std::pair<uint64_t, int>, uint64_t> repeats_;
 };
 
+// Held-out chats often still have their last reply.
+std::string WarningOfAnswered(const std::vector<data::Prompt>& prompts) {
+  const auto answered = [](const data::Prompt& prompt) {
+    const auto* chat = std::get_if<tokenizer::Conversation>(&prompt.input);
+    return chat != nullptr && !chat->messages.empty() &&
+           chat->messages.back().role == "assistant";
+  };
+  const auto first = std::ranges::find_if(prompts, answered);
+  if (first == prompts.end()) return "";
+  return absl::StrFormat(
+      "warning: prompts that end with the assistant's turn: %d (first: %s). "
+      "The model sees that turn and starts another. To have it answer the "
+      "user, remove it.",
+      std::ranges::count_if(prompts, answered), first->where);
+}
+
+// Whether a line of `chat` is one word after a slash, as its commands are.
+bool LooksLikeCommand(std::string_view line) {
+  return absl::ConsumePrefix(&line, "/") &&
+         std::ranges::all_of(line, absl::ascii_isalpha);
+}
+
 // Streams the answer to `prompt`, and returns it.
 absl::StatusOr<std::string> Stream(const data::Prompt& prompt, Asker& asker,
                                    const TextModel& text,
                                    const ServedModel& served,
                                    std::ostream& out) {
   ABSL_ASSIGN_OR_RETURN(const Request request, asker.Ask(prompt));
-  tokenizer::StreamDecoder decoder(*text.tokenizer);
+  tokenizer::StreamDecoder decoder(text.tokenizer);
   std::string answer;
   const auto show = [&](const std::string& piece) {
     answer += piece;
@@ -102,7 +135,9 @@ absl::StatusOr<std::string> Stream(const data::Prompt& prompt, Asker& asker,
   };
   GenerateOptions options = asker.options();
   options.on_token = [&](int32_t token) { show(decoder.Add(token)); };
-  Generate(served.assembly->model, served.rank->kernels(), {request}, options);
+  ABSL_RETURN_IF_ERROR(Generate(served.assembly->model, served.rank->kernels(),
+                                {request}, options)
+                           .status());
   show(decoder.Finish());
   out << '\n' << std::flush;
   return answer;
@@ -121,18 +156,20 @@ absl::Status PrintAnswers(const Config& config, const TextModel& text,
     ABSL_RETURN_IF_ERROR(At(prompt.where, request.status()));
     requests.push_back(*std::move(request));
   }
+  served.rank->Say(WarningOfAnswered(prompts));
   ABSL_RETURN_IF_ERROR(served.LoadWhole());
   for (size_t first = 0; first < requests.size() && out;
        first += kPromptsAtOnce) {
     const auto batch =
         absl::MakeConstSpan(requests).subspan(first, kPromptsAtOnce);
-    const std::vector<Completion> completions = Generate(
-        served.assembly->model, served.rank->kernels(), batch, asker.options());
+    ABSL_ASSIGN_OR_RETURN(
+        const std::vector<Completion> completions,
+        Generate(served.assembly->model, served.rank->kernels(), batch,
+                 asker.options()));
     for (size_t i = 0; i < batch.size(); ++i) {
-      out << AnswerLine(
-          batch[i].prompt, completions[i],
-          text.tokenizer->Decode(completions[i].tokens,
-                                 tokenizer::SpecialTokens::kSkip));
+      out << AnswerLine(batch[i].prompt, completions[i],
+                        text.tokenizer.Decode(completions[i].tokens,
+                                              tokenizer::SpecialTokens::kSkip));
     }
     out.flush();
   }
@@ -143,8 +180,10 @@ absl::Status Chat(const Config& config, const TextModel& text,
                   const ServedModel& served, std::istream& in,
                   std::ostream& out) {
   ABSL_RETURN_IF_ERROR(served.LoadWhole());
-  std::cerr << "Type a message, or /clear, /adapter NAME or /exit.\n";
+  constexpr std::string_view kUsage =
+      "Type a message, or /clear, /adapter NAME or /exit.\n";
   Asker asker(config, text, served);
+  std::cerr << kUsage;
   tokenizer::Conversation conversation;
   std::optional<std::string> adapter;
   for (std::string line; std::cerr << "> " && out && std::getline(in, line);) {
@@ -156,6 +195,8 @@ absl::Status Chat(const Config& config, const TextModel& text,
     } else if (absl::ConsumePrefix(&typed, "/adapter ")) {
       status = served.Route(std::string(typed)).status();
       if (status.ok()) adapter = typed;
+    } else if (LooksLikeCommand(typed)) {
+      std::cerr << kUsage;
     } else if (!typed.empty()) {
       tokenizer::Conversation longer = conversation;
       longer.messages.push_back(
@@ -169,6 +210,8 @@ absl::Status Chat(const Config& config, const TextModel& text,
             {.role = "assistant", .content = *answer});
       }
     }
+    // Another message may do better, unless the model is at fault.
+    if (absl::IsAborted(status)) return status;
     if (!status.ok()) std::cerr << "error: " << status.message() << '\n';
   }
   return absl::OkStatus();

@@ -25,10 +25,35 @@ absl::StatusOr<data::Schedule> TrainingSchedule(const data::Dataset& dataset,
                                 config.data.cutoff_len, config.seed);
 }
 
+std::string WarningOfLongRows(const data::Dataset& dataset,
+                              int64_t max_positions) {
+  int64_t count = 0;
+  int64_t first = 0;
+  for (int64_t row = 0; row < dataset.rows(); ++row) {
+    // This counts both sides of a pair, so it only rules rows out.
+    if (dataset.Tokens(row) <= max_positions) continue;
+    data::MicroBatch batch;
+    dataset.AppendTo(batch, row, 0);
+    const auto too_long = [&](const data::Document& document) {
+      return document.end - document.begin > max_positions;
+    };
+    if (std::ranges::any_of(batch.documents, too_long) && count++ == 0) {
+      first = row;
+    }
+  }
+  if (count == 0) return "";
+  return absl::StrFormat(
+      "warning: rows longer than the model's %d positions: %d (first: %s). "
+      "Lower cutoff_len, unless you mean to extend its context.",
+      max_positions, count, dataset.Name(first));
+}
+
 class TextModality final : public Modality {
  public:
-  TextModality(TextModel text, int64_t vocab_size)
-      : text_(std::move(text)), vocab_size_(vocab_size) {}
+  TextModality(TextModel text, const models::Architecture& architecture)
+      : text_(std::move(text)),
+        vocab_size_(architecture.vocab_size),
+        max_positions_(architecture.max_positions) {}
 
   absl::StatusOr<Feeds> TrainingFeeds(
       const Config& config, const FeedOptions& options) const override {
@@ -67,7 +92,7 @@ class TextModality final : public Modality {
     options.rank->Say(loaded.summary);
     ABSL_ASSIGN_OR_RETURN(const data::Schedule schedule,
                           TrainingSchedule(loaded.dataset, config));
-    return data::PrintBatches(schedule, *text_.tokenizer, print, out);
+    return data::PrintBatches(schedule, text_.tokenizer, print, out);
   }
 
   absl::Status Generate(const Config& config, const ServedModel& served,
@@ -85,6 +110,11 @@ class TextModality final : public Modality {
     for (int32_t& token : tokens)
       token = static_cast<int32_t>(token % vocab_size_);
     return HeadOutputs(model, kernels, tokens);
+  }
+
+  std::string WarningOfAdapter(
+      const std::filesystem::path& folder) const override {
+    return text_.WarningOfOtherTemplate(folder);
   }
 
   absl::Status Export(const std::filesystem::path& folder) const override {
@@ -106,19 +136,21 @@ class TextModality final : public Modality {
     ABSL_RETURN_IF_ERROR(schedule.status());
     // Some tokenizers have more ids than their models, and need not use them.
     const data::Dataset& dataset = schedule->dataset();
-    const bool too_many = text_.tokenizer->vocab_size() > vocab_size_;
+    const bool too_many = text_.tokenizer.vocab_size() > vocab_size_;
     for (int64_t row = 0; too_many && row < dataset.rows(); ++row) {
       data::MicroBatch batch;
       dataset.AppendTo(batch, row, 0);
       ABSL_RETURN_IF_ERROR(
           At(dataset.Name(row), CheckTokens(batch.tokens, vocab_size_)));
     }
+    options.rank->Say(WarningOfLongRows(dataset, max_positions_));
     const distributed::Group& group = options.rank->data();
     return MakeTextFeed(*std::move(schedule), group.rank(), group.size());
   }
 
   const TextModel text_;
   const int64_t vocab_size_;
+  const int64_t max_positions_;
 };
 
 }  // namespace
@@ -129,8 +161,7 @@ absl::StatusOr<std::unique_ptr<Modality>> OpenTextModality(
   ABSL_ASSIGN_OR_RETURN(
       TextModel text,
       TextModel::Load(folder, base.snapshot.folder, config.chat));
-  return std::make_unique<TextModality>(std::move(text),
-                                        base.architecture.vocab_size);
+  return std::make_unique<TextModality>(std::move(text), base.architecture);
 }
 
 }  // namespace temper::train

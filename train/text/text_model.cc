@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kGenerationConfig = "generation_config.json";
+constexpr std::string_view kTemplateFile = "chat_template.jinja";
 
 absl::StatusOr<io::Json> ReadIfPresent(const fs::path& path) {
   if (!io::IsFile(path)) return io::Json::object();
@@ -66,20 +67,17 @@ absl::StatusOr<tokenizer::ChatOptions> ChatOptions(
 absl::StatusOr<TextModel> TextModel::Load(const fs::path& folder,
                                           const fs::path& model_folder,
                                           const TemplateConfig& config) {
-  ABSL_ASSIGN_OR_RETURN(auto loaded, tokenizer::Tokenizer::Load(folder));
-  auto tokenizer =
-      std::make_shared<const tokenizer::Tokenizer>(std::move(loaded));
+  ABSL_ASSIGN_OR_RETURN(auto tokenizer, tokenizer::Tokenizer::Load(folder));
   ABSL_ASSIGN_OR_RETURN(tokenizer::ChatOptions options, ChatOptions(config));
   ABSL_ASSIGN_OR_RETURN(
       options.stop_token_ids,
       ModelStopTokens(io::IsFile(folder / kGenerationConfig) ? folder
                                                              : model_folder));
-  ABSL_ASSIGN_OR_RETURN(auto encoder, tokenizer::ChatEncoder::Create(
-                                          *tokenizer, folder, options));
+  ABSL_ASSIGN_OR_RETURN(
+      auto encoder, tokenizer::ChatEncoder::Create(tokenizer, folder, options));
 
   std::vector<int32_t> stops = options.stop_token_ids;
-  if (stops.empty() && tokenizer->eos_id())
-    stops.push_back(*tokenizer->eos_id());
+  if (stops.empty() && tokenizer.eos_id()) stops.push_back(*tokenizer.eos_id());
   if (const auto end = encoder.EndOfTurnId(); !end.ok()) {
     LOG(WARNING) << "Answers may not stop by themselves: "
                  << end.status().message();
@@ -96,8 +94,8 @@ absl::Status TextModel::Export(const fs::path& target) const {
     ABSL_RETURN_IF_ERROR(io::CopyFile(file, target / file.filename()));
   }
   if (!encoder.uses_model_template()) {
-    ABSL_RETURN_IF_ERROR(io::WriteFile(target / "chat_template.jinja",
-                                       encoder.template_source()));
+    ABSL_RETURN_IF_ERROR(
+        io::WriteFile(target / kTemplateFile, encoder.template_source()));
   }
   ABSL_ASSIGN_OR_RETURN(io::Json generation,
                         ReadIfPresent(folder / kGenerationConfig));
@@ -111,14 +109,27 @@ absl::Status TextModel::Export(const fs::path& target) const {
   return io::WriteJsonFile(target / kGenerationConfig, generation);
 }
 
+std::string TextModel::WarningOfOtherTemplate(const fs::path& adapter) const {
+  const fs::path file = adapter / kTemplateFile;
+  const absl::StatusOr<std::string> theirs = io::ReadFile(file);
+  if (!theirs.ok() || *theirs == encoder.template_source() ||
+      (encoder.uses_model_template() &&
+       theirs == io::ReadFile(folder / kTemplateFile))) {
+    return "";
+  }
+  return absl::StrFormat(
+      "warning: %s was trained with another chat template than is in use. For "
+      "its own, set custom_chat_template=%s.\n",
+      adapter.string(), file.string());
+}
+
 absl::Status CheckTokens(const std::vector<int32_t>& tokens,
                          int64_t vocab_size) {
   if (tokens.empty() || std::ranges::max(tokens) < vocab_size)
     return absl::OkStatus();
   return Refuse(
       "the tokenizer gives the id %d, but the model's vocab_size is %d. They "
-      "do "
-      "not belong together.",
+      "do not belong together.",
       std::ranges::max(tokens), vocab_size);
 }
 

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -28,8 +27,12 @@ struct TextModel {
   // generation config that stops at the end of a turn.
   absl::Status Export(const std::filesystem::path& target) const;
 
+  // Returns a line of warning if `adapter` holds another template than this.
+  std::string WarningOfOtherTemplate(
+      const std::filesystem::path& adapter) const;
+
   std::filesystem::path folder;
-  std::shared_ptr<const tokenizer::Tokenizer> tokenizer;
+  tokenizer::Tokenizer tokenizer;
   tokenizer::ChatEncoder encoder;
   // The model's own, and the one with which the template ends a turn.
   std::vector<int32_t> stop_tokens;

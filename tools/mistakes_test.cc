@@ -1,0 +1,140 @@
+// Commands that are valid but would not do what their user means: each is
+// refused, or warned of, or does what was meant.
+
+#include <filesystem>
+
+#include "gmock/gmock.h"
+#include "tools/trainer_testing.h"
+
+namespace temper {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class MistakesTest : public ::testing::Test {
+ protected:
+  void TrainAdapter(const std::string& folder, const Words& more = {}) const {
+    bench_.Train(folder, lora_ + Words{"learning_rate=1e-2"} + more);
+  }
+
+  Outcome Generate(const Words& overrides) const {
+    return bench_.Run("generate", Words{"max_new_tokens=1"} + overrides);
+  }
+
+  const Words lora_ = {"peft_config=lora", "max_steps=2"};
+  Workbench bench_;
+};
+
+TEST_F(MistakesTest, ARunYamlStandsForItsFolderAfterAMove) {
+  TrainAdapter("a");
+  const double tuned = bench_.Loss({"adapter=a"});
+  std::filesystem::rename(bench_.Path("a"), bench_.Path("moved"));
+  TrainAdapter("a", {"seed=1"});
+  const Words eval = {"eval", "moved/run.yaml", "eval_dataset=chats.jsonl"};
+  EXPECT_EQ(bench_.RunBare(eval).lines().at(0)["lm loss"], tuned);
+  EXPECT_TRUE(Exited(bench_.RunBare(eval + Words{"output_dir=./a"}), 0,
+                     {"with the adapter ./a"}));
+  EXPECT_TRUE(Exited(bench_.RunBare({"eval", "moved"}), 2, {"run.yaml"}));
+}
+
+TEST_F(MistakesTest, AnUnfinishedRunPointsToItsCheckpoint) {
+  TrainAdapter("a", {"save_steps=1"});
+  std::filesystem::remove(bench_.Path("a/finished.json"));
+  EXPECT_TRUE(Exited(Generate({"prompt=1", "output_dir=a"}), 0,
+                     {"warning: a holds no", "adapter=a/checkpoint-2"}));
+  EXPECT_TRUE(
+      Exited(bench_.Run("train", {"output_dir=a", "resume_from_checkpoint=a"}),
+             2, {"set it to auto"}));
+}
+
+TEST_F(MistakesTest, AContinuedRunNamesItsOwnResult) {
+  TrainAdapter("a");
+  EXPECT_TRUE(Exited(bench_.Run("train", lora_ + Words{"adapter=a"}), 2,
+                     {"peft_config.adapter_name_or_path"}));
+  const Outcome continued = bench_.Run(
+      "train",
+      lora_ + Words{"peft_config.adapter_name_or_path=a", "output_dir=b"});
+  EXPECT_TRUE(Exited(
+      continued, 0, {"Continuing the adapter a", "chat b/run.yaml adapter=b"}));
+  EXPECT_THAT(continued.err, Not(HasSubstr("warning")));
+  EXPECT_TRUE(Exited(bench_.RunBare({"generate", "b/run.yaml", "prompt=1",
+                                     "max_new_tokens=1"}),
+                     0, {"warning", "adapter=b"}));
+}
+
+TEST_F(MistakesTest, AnAdapterIsNotAppliedToItsOwnMerge) {
+  TrainAdapter("a");
+  TrainAdapter("other", {"seed=1"});
+  ASSERT_TRUE(Exited(
+      bench_.RunBare({"merge", "a/run.yaml", "peft_config.export_dir=m"}), 0));
+  for (const char* way : {"output_dir=a", "adapter=a", "lora_paths=a"}) {
+    EXPECT_TRUE(Exited(Generate({"prompt=1", "model=m", way}), 2,
+                       {"already merged into m"}));
+  }
+  EXPECT_TRUE(Exited(
+      bench_.Run("train", lora_ + Words{"model=m",
+                                        "peft_config.adapter_name_or_path=a"}),
+      2, {"already merged into m"}));
+  EXPECT_TRUE(Exited(Generate({"prompt=1", "model=m", "adapter=other"}), 0));
+}
+
+TEST_F(MistakesTest, AnAdapterAsksForTheTemplateAndBaseItSaw) {
+  TrainAdapter("a", {"custom_chat_template=chatml-tools", "quant_config=bnb"});
+  const char* advice = "custom_chat_template=a/chat_template.jinja";
+  EXPECT_TRUE(Exited(Generate({"message=1", "lora_paths=a"}), 0,
+                     {advice, "4-bit weights"}));
+  const Words onward = lora_ + Words{"peft_config.adapter_name_or_path=a"};
+  EXPECT_TRUE(Exited(bench_.Run("train", onward + Words{"output_dir=b"}), 0,
+                     {advice, "4-bit weights"}));
+  const Outcome heeded = bench_.Run(
+      "train", onward + Words{"output_dir=c", advice,
+                              "quant_config={name: bnb, quantization_bit: 4}"});
+  EXPECT_TRUE(Exited(heeded, 0));
+  EXPECT_THAT(heeded.err, Not(HasSubstr("warning")));
+}
+
+TEST_F(MistakesTest, SettingsWithNoEffectAreNamed) {
+  EXPECT_TRUE(Exited(
+      bench_.Run("train", {"output_dir=a", "pref_loss=orpo", "world_size=4",
+                           "lr_scheduler_config={warmup_steps: 100}"}),
+      0, {"pref_loss has no effect", "set nproc_per_node", "takes 100 steps"}));
+  EXPECT_TRUE(Exited(Generate({"prompts=chats.jsonl", "top_k=3"}), 0,
+                     {"until temperature", "assistant's turn: 10"}));
+}
+
+TEST_F(MistakesTest, RowsPastTheModelsContextAreCounted) {
+  bench_.Copy(Fixture("llama"), "short");
+  bench_.Patch("short/config.json", {{"max_position_embeddings", 4}});
+  EXPECT_TRUE(Exited(bench_.Run("train", {"model=short", "output_dir=a"}), 0,
+                     {"model's 4 positions: 10 (first: chats.jsonl:1)"}));
+}
+
+TEST_F(MistakesTest, WeightsUnderAnotherNameAreNotPassedOver) {
+  bench_.Copy(Fixture("llama"), "m");
+  bench_.Patch("m/config.json", {{"transformers_weights", "v2.safetensors"}});
+  EXPECT_TRUE(Exited(Generate({"model=m", "prompt=1"}), 2, {"v2.safetensors"}));
+}
+
+TEST_F(MistakesTest, AMissingFileInBracesIsNotPassedOver) {
+  EXPECT_TRUE(
+      Exited(bench_.Run("train", {"train_dataset=./{chats,gone}.jsonl"}), 2,
+             {"no such file"}));
+}
+
+TEST_F(MistakesTest, ChatSendsNoMistypedCommandToTheModel) {
+  bench_.Write("typed", "/claer\n");
+  bench_.set_prelude("exec < typed");
+  const Outcome chat = bench_.Run("chat");
+  EXPECT_TRUE(Exited(chat, 0, {"> Type a message"}));
+  EXPECT_EQ(chat.out, "");
+}
+
+TEST_F(MistakesTest, KeysOfOtherTrainersLeadToOurs) {
+  EXPECT_TRUE(Exited(bench_.Run("train", {"lora_rank=4", "warmup_steps=2"}), 2,
+                     {"For lora_rank, use peft_config.r.",
+                      "use lr_scheduler_config.warmup_steps."}));
+}
+
+}  // namespace
+}  // namespace temper

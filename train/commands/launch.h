@@ -1,0 +1,36 @@
+// Takes a command that reads a config from its words to its exit status:
+// starts this machine's ranks, or joins the job as one of them.
+
+#ifndef TEMPER_TRAIN_COMMANDS_LAUNCH_H_
+#define TEMPER_TRAIN_COMMANDS_LAUNCH_H_
+
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+
+namespace temper::train {
+
+class Rank;
+struct Config;
+
+struct JobCommand {
+  absl::Status (*run)(const Rank&, const Config&, std::ostream&) = nullptr;
+  // Set instead of `run` for a command that trains: its `objective` plugin.
+  std::string_view task;
+  // Whether the job may have more than one rank.
+  bool distributed = false;
+  bool uses_gpus = true;
+};
+
+// The config is what follows the command's name in `argv`. Prints any error.
+int Launch(const JobCommand& command, const std::vector<std::string>& argv);
+
+// Prints `status`, and returns its exit status.
+int Fail(const absl::Status& status);
+
+}  // namespace temper::train
+
+#endif  // TEMPER_TRAIN_COMMANDS_LAUNCH_H_
