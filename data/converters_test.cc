@@ -130,8 +130,8 @@ TEST(ConvertersTest, ReadsTheDetailsOfEachForm) {
                      {"role":"user","content":"r"},{"role":"assistant","content":"b"}],
            "rejected":[{"role":"user","content":"q"},{"role":"assistant","content":"a"},
                        {"role":"user","content":"r"},{"role":"assistant","content":"c"}]})",
-       "user:q assistant:a user:r assistant*:b | "
-       "user:q assistant:a user:r assistant*:c"},
+       "user:q assistant:a user:r assistant*:b | user:q assistant:a user:r "
+       "assistant*:c"},
   };
   for (const auto& c : kCases) EXPECT_EQ(Must(Show(c.row)), c.want);
 }
@@ -213,8 +213,8 @@ TEST(ConvertersTest, LetterCaseAndSpacesInNamesDoNotMatter) {
 TEST(ConvertersTest, RenamedColumnsDecideTheForm) {
   EXPECT_EQ(Must(Show(R"({"instruction":"i","output":"o","body":"b"})",
                       {.columns = {{"text", "body"}}})),
-            "b <rows whose column 'instruction' is not used> "
-            "<rows whose column 'output' is not used>");
+            "b <rows whose column 'instruction' is not used> <rows whose "
+            "column 'output' is not used>");
 }
 
 TEST(ConvertersTest, ACellMayHoldMessages) {

@@ -254,7 +254,7 @@ TEST_F(LoadTest, APairIsDroppedIfEitherSideLosesItsTargets) {
 
 TEST_F(LoadTest, RefusesRowsOfTheOtherKind) {
   const std::string pair = R"({"prompt":"q","chosen":"a","rejected":"b"})";
-  EXPECT_TRUE(Refused(LoadRows(pair), {"rows.jsonl:1", "trainer dpo"}));
+  EXPECT_TRUE(Refused(LoadRows(pair), {"rows.jsonl:1", "`dpo` or"}));
   options_.kind = RowKind::kAsFirstRow;
   EXPECT_TRUE(Refused(LoadRows(pair + "\n" + Exchange("q", "a")),
                       {"rows.jsonl:2", "not a pair"}));

@@ -113,12 +113,12 @@ absl::Status CheckKind(bool pair, std::optional<bool> pairs_wanted) {
   if (pair) {
     return Refuse(
         "the row is a pair of a chosen and a rejected reply, among supervised "
-        "rows or in a supervised run. Train on pairs with `trainer dpo` or "
-        "`trainer rm`.");
+        "rows or in a supervised run. Train on pairs with the `dpo` or `rm` "
+        "command.");
   }
   return Refuse(
       "the row is not a pair: it has no 'chosen' and 'rejected'. Train on such "
-      "rows with `trainer train`.");
+      "rows with the `train` command.");
 }
 
 absl::StatusOr<Encoded> EncodeRow(io::Json object, bool cells,

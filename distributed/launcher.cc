@@ -141,7 +141,7 @@ class Ranks {
                     signal, strsignal(signal),
                     signal == SIGKILL
                         ? " The kernel does that when memory runs out; "
-                          "`trainer plan` shows what the job needs."
+                          "The `plan` command shows what the job needs."
                         : "");
     }
     if (status != 0 && !failed()) status_ = status;

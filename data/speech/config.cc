@@ -78,7 +78,7 @@ void SourceConfig::Declare(registry::Fields& f) {
   f.Add("force_iterable_dataset", &force_iterable_dataset, kOneMode);
   f.Inert("max_open_streams", "null", "No source is held open.");
   f.Inert("slice_length", "null", "Shards are read whole.");
-  f.Inert("metadata_only", "false", "Use `trainer batches` for metadata.");
+  f.Inert("metadata_only", "false", "Use the `batches` command for metadata.");
 }
 
 void SamplingConfig::Declare(registry::Fields& f) {

@@ -117,9 +117,8 @@ TEST_F(SamplingTest, EveryEpochUsesEachClipOnceWithinTheCaps) {
     const int64_t per_step = 1 + random.Below(4);
     const std::string keys = absl::StrFormat(
         "manifest_filepath: @/a.json, batch_size: %d, batch_duration: %d, "
-        "shuffle: %v, "
-        "use_bucketing: %v, num_buckets: %d, bucket_buffer_size: %d, "
-        "shuffle_buffer_size: %d%s",
+        "shuffle: %v, use_bucketing: %v, num_buckets: %d, bucket_buffer_size: "
+        "%d, shuffle_buffer_size: %d%s",
         size, seconds, seed % 2 == 0, seed % 3 > 0, 1 + random.Below(9),
         1 + random.Below(99), 1 + random.Below(99),
         seed % 5 == 0 ? ", quadratic_duration: 9" : "");
@@ -175,8 +174,7 @@ TEST_F(SamplingTest, AStepsBatchesComeFromOneBucket) {
   Manifest("a", durations);
   Schedule schedule =
       Must(Plan("manifest_filepath: @/a.json, batch_size: 5, shuffle: true, "
-                "use_bucketing: true, "
-                "bucket_duration_bins: [5]",
+                "use_bucketing: true, bucket_duration_bins: [5]",
                 {.global_batch_size = 4, .num_train_epochs = 1}));
   for (int64_t number = 1; number <= schedule.steps(); ++number) {
     const Step step = schedule.Get(number);

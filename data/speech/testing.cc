@@ -83,11 +83,11 @@ std::string WriteTenTarredClips(const std::filesystem::path& folder) {
   }
   return absl::StrFormat(
       "manifest_filepath: %s, tarred_audio_filepaths: "
-      "%s/audio__OP_0..4_CL_.tar, "
-      "sample_rate: 16000, shuffle: true, use_lhotse: true, num_workers: 1, "
-      "use_bucketing: true, concurrent_bucketing: false, num_buckets: 2, "
-      "drop_last: false, batch_duration: 4, quadratic_duration: 15, "
-      "shuffle_buffer_size: 10, bucket_buffer_size: 100",
+      "%s/audio__OP_0..4_CL_.tar, sample_rate: 16000, shuffle: true, "
+      "use_lhotse: true, num_workers: 1, use_bucketing: true, "
+      "concurrent_bucketing: false, num_buckets: 2, drop_last: false, "
+      "batch_duration: 4, quadratic_duration: 15, shuffle_buffer_size: 10, "
+      "bucket_buffer_size: 100",
       WriteTestFile(folder / "manifest.json", manifest).string(),
       folder.string());
 }

@@ -115,13 +115,11 @@ absl::StatusOr<std::string> Vocabulary::LanguageCode(
   if (code.empty()) {
     return Refuse(
         "no language is given, and the model is multilingual. Set `language`, "
-        "or give "
-        "each line a `lang`.");
+        "or give each line a `lang`.");
   }
   return Refuse(
       "the model knows no language '%s'. Give a code such as en, or a name "
-      "such as "
-      "English. For a language that it lacks, give a related one.",
+      "such as English. For a language that it lacks, give a related one.",
       language);
 }
 
