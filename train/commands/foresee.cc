@@ -130,7 +130,7 @@ absl::Status BatchesCommand(const Rank& rank, const Config& given,
     print.rank = mesh.Index(Axis::kData, *wanted);
   }
   if (config.model.model.empty()) {
-    const absl::Status status = PrintSpeechBatches(config, rank, print, out);
+    absl::Status status = PrintSpeechBatches(config, rank, print, out);
     if (data::speech::IsSpeech(config.data.train_dataset)) return status;
     return At("model is not set, which text needs. Read as speech", status);
   }
