@@ -90,7 +90,11 @@ absl::StatusOr<int> Main(const std::vector<std::string>& argv) {
 int main(int argc, char** argv) {
   const absl::StatusOr<int> status =
       temper::distributed::Main({argv, argv + argc});
-  if (status.ok()) return *status;
-  absl::FPrintF(stderr, "error: %s\n", status.status().message());
-  return temper::ExitCode(status.status());
+  if (!status.ok()) {
+    absl::FPrintF(stderr, "error: %s\n", status.status().message());
+  }
+  const int code = status.value_or(temper::ExitCode(status.status()));
+  // A failed job abandons Gloo's objects, which a leak check would report.
+  if (code != 0) std::_Exit(code);
+  return 0;
 }
