@@ -31,10 +31,16 @@ TEST_F(MistakesTest, ARunYamlStandsForItsFolderAfterAMove) {
   const double tuned = bench_.Loss({"adapter=a"});
   std::filesystem::rename(bench_.Path("a"), bench_.Path("moved"));
   TrainAdapter("a", {"seed=1"});
+  bench_.set_prelude("exec < /dev/null");
   const Words eval = {"eval", "moved/run.yaml", "eval_dataset=chats.jsonl"};
   EXPECT_EQ(bench_.RunBare(eval).lines().at(0)["lm loss"], tuned);
-  EXPECT_TRUE(Exited(bench_.RunBare(eval + Words{"output_dir=./a"}), 0,
-                     {"with the adapter ./a"}));
+  EXPECT_TRUE(Exited(bench_.RunBare(eval + Words{"output_dir=a"}), 0,
+                     {"with the adapter a."}));
+  EXPECT_TRUE(Exited(
+      bench_.RunBare({"merge", "moved/run.yaml", "peft_config.export_dir=m"}),
+      0, {"with the adapter moved."}));
+  EXPECT_TRUE(Exited(bench_.RunBare({"chat", "moved/run.yaml"}), 0,
+                     {"with the adapter moved."}));
   EXPECT_TRUE(Exited(bench_.RunBare({"eval", "moved"}), 2, {"run.yaml"}));
 }
 

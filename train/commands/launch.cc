@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "distributed/launcher.h"
+#include "registry/overrides.h"
 #include "train/commands/commands.h"
 #include "train/commands/exceptions.h"
 #include "train/commands/program.h"
@@ -52,8 +53,10 @@ void FollowRunConfig(absl::Span<const std::string> words, Config& config) {
       !io::IsFile(folder / kFinishedFile)) {
     return;
   }
-  const absl::StatusOr<Config> stored = ReadConfig(words.first(1));
-  if (stored.ok() && stored->output.output_dir == config.output.output_dir) {
+  std::vector<std::string> keys;
+  for (const registry::FieldInfo& key : ConfigKeys()) keys.push_back(key.name);
+  const auto overrides = registry::ReadCommandLine(words.subspan(1), keys);
+  if (overrides.ok() && overrides->Find("output_dir") == nullptr) {
     config.output.output_dir = folder.string();
   }
 }
