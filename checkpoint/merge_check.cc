@@ -9,7 +9,7 @@
 
 #include "ATen/ops/zeros.h"
 #include "absl/log/log.h"
-#include "models/attention_backend.h"
+#include "models/decode_cache.h"
 
 namespace temper::checkpoint {
 namespace {
@@ -86,7 +86,7 @@ double Length(const at::Tensor& x) { return std::sqrt(Dot(x, x)); }
 
 at::Tensor HeadOutputs(const models::Model& model, models::Pass pass,
                        const std::vector<int32_t>& tokens) {
-  models::DecodeCache cache({std::ssize(tokens)});
+  models::DecodeCache cache;
   cache.Advance({{0, std::ssize(tokens)}}, pass);
   return (*model.head)(
       pass,

@@ -44,13 +44,19 @@ constexpr Command kCommands[] = {
     {"generate", "Answers or scores prompts, with a line of JSON for each.",
      "run/run.yaml message='Who are you?'",
      "model adapter output_dir message prompt prompts max_new_tokens "
-     "temperature top_p top_k seed lora_paths lora_target_modules "
+     "temperature top_p top_k min_p repetition_penalty stop seed format "
+     "lora_paths lora_target_modules "
      "max_lora_rank",
      JobCommand{.run = &GenerateCommand, .prepare = &UseFinishedRun}},
     {"chat", "Talks with a model.", "run/run.yaml",
      "model adapter output_dir max_new_tokens temperature top_p top_k "
-     "lora_paths",
+     "min_p repetition_penalty lora_paths",
      JobCommand{.run = &ChatCommand, .prepare = &UseFinishedRun}},
+    {"serve", "Serves a model over HTTP, with OpenAI's API.",
+     "run/run.yaml port=8000 max_new_tokens=1024",
+     "model adapter output_dir host port max_new_tokens temperature top_p "
+     "top_k min_p repetition_penalty stop lora_paths",
+     JobCommand{.run = &ServeCommand, .prepare = &UseFinishedRun}},
     {"merge", "Writes a model with its adapter folded in.",
      "run/run.yaml peft_config.export_dir=merged",
      "model output_dir peft_config quant_config",

@@ -38,8 +38,18 @@ void ViewConfig::Declare(registry::Fields& f) {
   f.Add("world_size", &world_size,
         "For `batches` and `plan`: the ranks to assume.")
       .AtLeast(1);
-  f.Add("format", &format, "For `batches` and `plan`: how to print.")
+  f.Add("format", &format,
+        "For `generate`, `batches` and `plan`: how to print.")
       .OneOf({"json", "text"});
+}
+
+void ServerConfig::Declare(registry::Fields& f) {
+  f.Add("host", &host,
+        "For `serve`: the address to listen on. For any but this machine's "
+        "own, set TEMPER_API_KEY in the environment.");
+  f.Add("port", &port, "For `serve`: the port. 0 picks a free one.")
+      .AtLeast(0)
+      .AtMost(65535);
 }
 
 void Config::Declare(registry::Fields& f) {
@@ -60,12 +70,14 @@ void Config::Declare(registry::Fields& f) {
   output.Declare(f);
   generation.Declare(f);
   serving.Declare(f);
+  server.Declare(f);
   view.Declare(f);
 }
 
 absl::Status Config::Validate() const {
   ABSL_RETURN_IF_ERROR(data.Validate());
   ABSL_RETURN_IF_ERROR(schedule.Validate());
+  ABSL_RETURN_IF_ERROR(generation.Validate());
   ABSL_RETURN_IF_ERROR(registry::Validate(mesh));
   ABSL_RETURN_IF_ERROR(compute.Recomputation().status());
   const registry::Value& variables = chat.chat_template_kwargs;

@@ -23,11 +23,19 @@ struct ViewConfig {
   void Declare(registry::Fields& f);
 };
 
+struct ServerConfig {
+  std::string host = "127.0.0.1";
+  int port = 8000;
+
+  void Declare(registry::Fields& f);
+};
+
 struct Config : train::Config {
   // The version of the config format, which run.yaml records.
   static constexpr int kVersion = 1;
 
   int config_version = kVersion;
+  ServerConfig server;
   ViewConfig view;
   // The dotted keys that the command line set, as opposed to a file.
   std::set<std::string> overridden;

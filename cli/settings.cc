@@ -61,6 +61,7 @@ std::vector<std::string> FreeGroups() {
   config.output.Declare(fields);
   config.generation.Declare(fields);
   config.serving.Declare(fields);
+  config.server.Declare(fields);
   config.view.Declare(fields);
   return fields.Keys();
 }

@@ -172,4 +172,11 @@ absl::StatusOr<std::vector<Prompt>> ReadPrompts(
   return prompts;
 }
 
+absl::StatusOr<Prompt> PromptOfRow(const io::Json& row) {
+  ABSL_ASSIGN_OR_RETURN(const ColumnNames names, ColumnNames::Create({}));
+  Prompt prompt;
+  ABSL_RETURN_IF_ERROR(ReadPrompt(row, /*cells=*/false, names, prompt));
+  return prompt;
+}
+
 }  // namespace temper::data

@@ -58,6 +58,9 @@ absl::StatusOr<std::vector<Prompt>> ReadPrompts(
     const std::filesystem::path& path,
     const registry::OrderedMap<std::string>& columns = {});
 
+// Reads one row of that kind. The result has no `where`.
+absl::StatusOr<Prompt> PromptOfRow(const io::Json& row);
+
 }  // namespace temper::data
 
 #endif  // TEMPER_DATA_PROMPTS_H_

@@ -1,88 +1,13 @@
 #include "inference/answers.h"
 
-#include <iostream>
-#include <map>
-#include <utility>
+#include <algorithm>
+#include <array>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
 #include "checkpoint/run_folder.h"
-#include "data/prompts.h"
-#include "inference/generator.h"
 #include "io/mapped_file.h"
 
 namespace temper::inference {
 namespace {
-
-// A larger batch would be no faster, and would need a larger KV cache.
-constexpr size_t kPromptsAtOnce = 16;
-
-// Turns prompts into requests, and warns of settings that have no effect.
-class RequestBuilder {
- public:
-  RequestBuilder(const Config& config, const TextModel& text,
-                 const ServedModel& served)
-      : config_(config), text_(text), served_(served) {
-    const GenerationConfig& generation = config.generation;
-    if (generation.temperature == 0 &&
-        (generation.top_p < 1 || generation.top_k > 0)) {
-      served.rank->Say(
-          "warning: top_p and top_k have no effect until temperature is above "
-          "0.");
-    }
-  }
-
-  absl::StatusOr<Request> Build(const data::Prompt& prompt) {
-    Request request;
-    ABSL_ASSIGN_OR_RETURN(request.adapter, served_.Route(prompt.adapter));
-    ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt));
-    const models::Architecture& architecture = served_.choice.base.architecture;
-    if (request.prompt.empty()) return Refuse("the prompt is empty.");
-    if (std::ssize(request.prompt) > architecture.max_positions) {
-      return Refuse("the prompt has %d tokens, but the model takes %d.",
-                    request.prompt.size(), architecture.max_positions);
-    }
-    ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, architecture.vocab_size));
-    // Keyed by content, so that other prompts do not change this one's draws.
-    request.key = RandomKey(config_.seed).Fold("sample");
-    for (const int32_t token : request.prompt)
-      request.key = request.key.Fold(token);
-    request.key =
-        request.key.Fold(repeats_[{request.key.Bits(0), request.adapter}]++);
-    return request;
-  }
-
-  GenerateOptions options() const {
-    const GenerationConfig& generation = config_.generation;
-    return {.max_new_tokens = generation.max_new_tokens,
-            .stop_tokens = text_.stop_tokens,
-            .sampling = {generation.temperature, generation.top_p,
-                         generation.top_k},
-            .routing_indices = generation.routing_indices};
-  }
-
- private:
-  absl::StatusOr<std::vector<int32_t>> Encode(
-      const data::Prompt& prompt) const {
-    if (const auto* raw = std::get_if<data::RawPrompt>(&prompt.input)) {
-      return text_.encoder.EncodeRawPrompt(raw->text);
-    }
-    if (const auto* chat =
-            std::get_if<tokenizer::Conversation>(&prompt.input)) {
-      return text_.encoder.EncodePrompt(*chat);
-    }
-    if (const auto* tokens = std::get_if<data::TokenPrompt>(&prompt.input)) {
-      return tokens->ids;
-    }
-    return Refuse(
-        "audio_filepath needs a speech model, and this one takes text.");
-  }
-
-  const Config& config_;
-  const TextModel& text_;
-  const ServedModel& served_;
-  std::map<std::pair<uint64_t, int>, uint64_t> repeats_;
-};
 
 // Held-out chats often still have their last reply.
 std::string WarningOfAnswered(const std::vector<data::Prompt>& prompts) {
@@ -131,37 +56,44 @@ std::string WarningOfRawPrompts(const std::vector<data::Prompt>& prompts,
   return "";
 }
 
-// Whether a line of `chat` is one word after a slash, as its commands are.
-bool LooksLikeCommand(std::string_view line) {
-  return absl::ConsumePrefix(&line, "/") &&
-         std::ranges::all_of(line, absl::ascii_isalpha);
-}
-
-// Streams the answer to `prompt`, and returns it.
-absl::StatusOr<std::string> Stream(const data::Prompt& prompt,
-                                   RequestBuilder& builder,
-                                   const TextModel& text,
-                                   const ServedModel& served,
-                                   std::ostream& out) {
-  ABSL_ASSIGN_OR_RETURN(const Request request, builder.Build(prompt));
-  tokenizer::StreamDecoder decoder(text.tokenizer);
-  std::string answer;
-  const auto show = [&](const std::string& piece) {
-    answer += piece;
-    out << piece << std::flush;
-  };
-  GenerateOptions options = builder.options();
-  options.on_token = [&](int32_t token) { show(decoder.Add(token)); };
-  ABSL_RETURN_IF_ERROR(
-      Generate(served.built->model, served.rank->kernels(), {request}, options)
-          .status());
-  show(decoder.Finish());
-  out << '\n' << std::flush;
-  ABSL_RETURN_IF_ERROR(io::CheckMappedFiles());
-  return answer;
-}
-
 }  // namespace
+
+PromptEncoder EncoderOf(const TextModel& text, const ServedModel& served) {
+  const models::Architecture& architecture = served.choice.base.architecture;
+  return {&text, architecture.vocab_size, architecture.max_positions};
+}
+
+EngineOptions EngineOptionsOf(const TextModel& text,
+                              const ServedModel& served) {
+  return {.stop_tokens = text.stop_tokens,
+          .tokenizer = text.tokenizer,
+          .cache_bytes = served.CacheBytes()};
+}
+
+RequestBuilder::RequestBuilder(const Config& config, const TextModel& text,
+                               const ServedModel& served)
+    : config_(config), served_(served), encoder_(EncoderOf(text, served)) {
+  const GenerationConfig& generation = config.generation;
+  if (generation.temperature > 0) return;
+  if (generation.top_p < 1 || generation.top_k > 0) {
+    served.rank->Say(
+        "warning: top_p and top_k have no effect until temperature is above "
+        "0.");
+  }
+  if (generation.min_p > 0) {
+    served.rank->Say(
+        "warning: min_p has no effect until temperature is above 0.");
+  }
+}
+
+absl::StatusOr<Request> RequestBuilder::Build(const data::Prompt& prompt) {
+  Request request = config_.generation.NewRequest();
+  ABSL_ASSIGN_OR_RETURN(request.adapter, served_.Route(prompt.adapter));
+  ABSL_ASSIGN_OR_RETURN(request.prompt, encoder_.Encode(prompt));
+  const RandomKey key = PromptKey(config_.seed, request.prompt);
+  request.key = key.Fold(repeats_[{key.Bits(0), request.adapter}]++);
+  return request;
+}
 
 absl::StatusOr<std::vector<data::Prompt>> ListPrompts(
     const GenerationConfig& config,
@@ -186,7 +118,7 @@ absl::StatusOr<std::vector<data::Prompt>> ListPrompts(
 absl::Status PrintAnswers(const Config& config,
                           const registry::OrderedMap<std::string>& columns,
                           const TextModel& text, const ServedModel& served,
-                          std::ostream& out) {
+                          AnswerFormat format, std::ostream& out) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<data::Prompt> prompts,
                         ListPrompts(config.generation, columns));
   RequestBuilder builder(config, text, served);
@@ -199,64 +131,20 @@ absl::Status PrintAnswers(const Config& config,
   served.rank->Say(WarningOfAnswered(prompts));
   served.rank->Say(WarningOfRawPrompts(prompts, requests, text, served.choice));
   ABSL_RETURN_IF_ERROR(served.LoadWhole());
-  for (size_t first = 0; first < requests.size() && out;
-       first += kPromptsAtOnce) {
-    const auto batch =
-        absl::MakeConstSpan(requests).subspan(first, kPromptsAtOnce);
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Completion> completions,
-                          Generate(served.built->model, served.rank->kernels(),
-                                   batch, builder.options()));
-    ABSL_RETURN_IF_ERROR(io::CheckMappedFiles());
-    for (size_t i = 0; i < batch.size(); ++i) {
-      out << AnswerLine(batch[i].prompt, completions[i],
-                        text.tokenizer.Decode(completions[i].tokens,
-                                              tokenizer::SpecialTokens::kSkip),
-                        prompts[first + i].id);
-    }
-    out.flush();
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Chat(const Config& config, const TextModel& text,
-                  const ServedModel& served, std::istream& in,
-                  std::ostream& out) {
-  ABSL_RETURN_IF_ERROR(served.LoadWhole());
-  constexpr std::string_view kUsage =
-      "Type a message, or /clear, /adapter NAME or /exit.\n";
-  RequestBuilder builder(config, text, served);
-  std::cerr << kUsage;
-  tokenizer::Conversation conversation;
-  std::optional<std::string> adapter;
-  for (std::string line; std::cerr << "> " && out && std::getline(in, line);) {
-    std::string_view typed = absl::StripAsciiWhitespace(line);
-    if (typed == "/exit") break;
-    absl::Status status;
-    if (typed == "/clear") {
-      conversation.messages.clear();
-    } else if (absl::ConsumePrefix(&typed, "/adapter ")) {
-      status = served.Route(std::string(typed)).status();
-      if (status.ok()) adapter = typed;
-    } else if (LooksLikeCommand(typed)) {
-      std::cerr << kUsage;
-    } else if (!typed.empty()) {
-      tokenizer::Conversation longer = conversation;
-      longer.messages.push_back(
-          {.role = "user", .content = std::string(typed)});
-      const auto answer =
-          Stream({"", longer, adapter}, builder, text, served, out);
-      status = answer.status();
-      if (status.ok()) {
-        conversation = std::move(longer);
-        conversation.messages.push_back(
-            {.role = "assistant", .content = *answer});
-      }
-    }
-    // The chat continues after a bad message, but not after a model failure.
-    if (absl::IsAborted(status)) return status;
-    if (!status.ok()) std::cerr << "error: " << status.message() << '\n';
-  }
-  return absl::OkStatus();
+  EngineOptions options = EngineOptionsOf(text, served);
+  options.routing_indices = config.generation.routing_indices;
+  Engine engine(served.built->model, served.rank->kernels(),
+                std::move(options));
+  const absl::Status status = Generate(
+      engine, requests,
+      [&](size_t i, const Completion& completion) -> absl::Status {
+        ABSL_RETURN_IF_ERROR(io::CheckMappedFiles());
+        out << AnswerLine(format, requests[i].prompt, completion, prompts[i].id)
+            << std::flush;
+        return out ? absl::OkStatus() : absl::CancelledError();
+      });
+  // The owner of `out` reports its failure.
+  return out ? status : absl::OkStatus();
 }
 
 }  // namespace temper::inference

@@ -54,10 +54,44 @@ void GenerationConfig::Declare(registry::Fields& f) {
       .AtMost(1);
   f.Add("top_k", &top_k, "Samples among this many tokens. 0 is all.")
       .AtLeast(0);
+  f.Add("min_p", &min_p,
+        "Samples among the tokens that are at least this likely, relative to "
+        "the likeliest.")
+      .AtLeast(0)
+      .AtMost(1);
+  f.Add("repetition_penalty", &repetition_penalty,
+        "Above 1, makes tokens of the prompt and of the answer so far less "
+        "likely.")
+      .AtLeast(0.01)
+      .AtMost(100);
+  f.Add("stop", &stop, "Texts that end an answer, and are left out of it.");
   f.Add("routing_indices", &routing_indices,
         "For `generate`: also prints the experts that each token went to in "
         "each layer.");
   f.Inert("sample_backend", "hf", "Temper generates with its own engine.");
+}
+
+absl::Status GenerationConfig::Validate() const {
+  constexpr size_t kMostStops = 64;
+  constexpr size_t kLongestStop = 1024;
+  if (stop.size() > kMostStops) {
+    return Refuse("stop: expected at most %d texts, but found %d.", kMostStops,
+                  stop.size());
+  }
+  for (const std::string& text : stop) {
+    if (text.empty() || text.size() > kLongestStop) {
+      return Refuse("stop: expected texts of 1 to %d bytes, but one has %d.",
+                    kLongestStop, text.size());
+    }
+  }
+  return absl::OkStatus();
+}
+
+Request GenerationConfig::NewRequest() const {
+  return {.max_new_tokens = max_new_tokens,
+          .sampling = {temperature, top_k, top_p, min_p},
+          .repetition_penalty = repetition_penalty,
+          .stop = stop};
 }
 
 }  // namespace temper::inference

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "inference/request.h"
 #include "registry/fields.h"
 #include "registry/value.h"
 #include "runtime/config.h"
@@ -44,9 +45,16 @@ struct GenerationConfig {
   double temperature = 0;
   double top_p = 1;
   int64_t top_k = 0;
+  double min_p = 0;
+  double repetition_penalty = 1;
+  std::vector<std::string> stop;
   bool routing_indices = false;
 
   void Declare(registry::Fields& f);
+  absl::Status Validate() const;
+
+  // Returns a request with these settings, and no prompt yet.
+  Request NewRequest() const;
 };
 
 // What this package reads.

@@ -1,44 +1,96 @@
 #include "inference/sampler.h"
 
 #include <algorithm>
-#include <utility>
-#include <vector>
+#include <limits>
 
-#include "base/math.h"
+#include "models/head.h"
+#include "models/pass.h"
 
 namespace temper::inference {
+namespace {
 
-int32_t Sample(absl::Span<const float> logits, const Sampling& sampling,
-               double uniform) {
-  const auto best =
-      static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
-  if (sampling.temperature == 0) return best;
+using at::Tensor;
+using models::Elements;
 
-  // Tokens this far below the best logit cannot change a sum of doubles.
-  constexpr double kNegligible = -50;
-  std::vector<std::pair<double, int32_t>> candidates;
-  for (int32_t id = 0; id < std::ssize(logits); ++id) {
-    const double gap = (logits[id] - logits[best]) / sampling.temperature;
-    if (gap > kNegligible) candidates.emplace_back(-gap, id);
+int64_t Generated(const SamplerInput& input) {
+  return std::ssize(input.tokens) - std::ssize(input.request->prompt);
+}
+
+bool ChangesLogits(const SamplerInput& input) {
+  const Request& request = *input.request;
+  return request.repetition_penalty != 1 || !request.suppressed.empty() ||
+         !request.suppressed_first.empty();
+}
+
+void ChangeLogits(kernels::Device& device, const SamplerInput& input,
+                  const Tensor& logits) {
+  const Request& request = *input.request;
+  const auto upload = [&](absl::Span<const int32_t> tokens) {
+    return device.Upload(models::ToTensor(tokens).to(at::kLong));
+  };
+  if (const double penalty = request.repetition_penalty; penalty != 1) {
+    const Tensor seen = upload(input.tokens);
+    const Tensor values = logits.index_select(0, seen);
+    logits.index_copy_(
+        0, seen, values.mul(penalty).where(values.lt(0), values.div(penalty)));
   }
-  if (candidates.empty()) return best;
-  const int64_t count = std::ssize(candidates);
-  const int64_t kept =
-      sampling.top_k > 0 ? std::min(sampling.top_k, count) : count;
-  std::ranges::nth_element(candidates, candidates.begin() + kept - 1);
-  candidates.resize(kept);
-  std::ranges::sort(candidates);
+  const auto suppress = [&](absl::Span<const int32_t> tokens) {
+    if (tokens.empty()) return;
+    logits.index_fill_(0, upload(tokens),
+                       -std::numeric_limits<float>::infinity());
+  };
+  suppress(request.suppressed);
+  if (Generated(input) == 0) suppress(request.suppressed_first);
+}
 
-  std::vector<double> running;
-  running.reserve(kept);
-  for (const auto& [distance, id] : candidates) {
-    running.push_back((running.empty() ? 0 : running.back()) +
-                      math::Exp(-distance));
+// A log-probability differs from its logit by the same amount for all tokens.
+std::vector<TokenLogprob> Likeliest(const Tensor& logits, int64_t count,
+                                    TokenLogprob known) {
+  const auto [values, ids] = logits.topk(std::min(count, logits.size(0)));
+  const Tensor gaps = values.to(at::kFloat).sub(logits[known.token]).cpu();
+  const Tensor tokens = ids.to(at::kCPU, at::kInt);
+  std::vector<TokenLogprob> top;
+  for (const int32_t token : Elements<int32_t>(tokens)) {
+    top.push_back({token, known.logprob + Elements<float>(gaps)[top.size()]});
   }
-  const auto last =
-      std::ranges::lower_bound(running, sampling.top_p * running.back());
-  const auto chosen = std::upper_bound(running.begin(), last, uniform * *last);
-  return candidates[chosen - running.begin()].second;
+  return top;
+}
+
+}  // namespace
+
+std::vector<Sampled> SampleNext(kernels::Kernels& kernels, const Tensor& logits,
+                                absl::Span<const SamplerInput> inputs) {
+  kernels::Device& device = kernels.device();
+  const Tensor changed = std::ranges::any_of(inputs, ChangesLogits)
+                             ? logits.to(at::kFloat, false, /*copy=*/true)
+                             : logits;
+  std::vector<kernels::Draw> draws;
+  for (const SamplerInput& input : inputs) {
+    if (ChangesLogits(input)) {
+      ChangeLogits(device, input, changed[std::ssize(draws)]);
+    }
+    draws.push_back({input.request->sampling,
+                     input.request->key.Uniform(Generated(input))});
+  }
+  const Tensor tokens = device.Download(kernels.Sample(changed, draws));
+  for (int64_t row = 0; row < logits.size(0); ++row) {
+    models::ApplyTemperature(logits[row],
+                             inputs[row].request->logprob_temperature);
+  }
+  device.Wait();
+  const Tensor logprobs =
+      device.Download(kernels.CrossEntropy(logits, tokens, {}));
+  device.Wait();
+
+  std::vector<Sampled> sampled(inputs.size());
+  for (int64_t row = 0; row < logits.size(0); ++row) {
+    auto& [chosen, top] = sampled[row];
+    chosen = {Elements<int32_t>(tokens)[row], Elements<float>(logprobs)[row]};
+    if (const int64_t count = inputs[row].request->top_logprobs; count > 0) {
+      top = Likeliest(logits[row], count, chosen);
+    }
+  }
+  return sampled;
 }
 
 }  // namespace temper::inference

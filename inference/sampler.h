@@ -1,26 +1,32 @@
-// Chooses the next token from a row of logits.
+// Chooses the next token of several requests, on the device of their logits.
 
 #ifndef TEMPER_INFERENCE_SAMPLER_H_
 #define TEMPER_INFERENCE_SAMPLER_H_
 
-#include <cstdint>
+#include <vector>
 
 #include "absl/types/span.h"
+#include "inference/request.h"
+#include "kernels/kernels.h"
 
 namespace temper::inference {
 
-struct Sampling {
-  // 0 takes the likeliest token, the first of several.
-  double temperature = 0;
-  double top_p = 1;
-  // 0 keeps all.
-  int64_t top_k = 0;
+struct SamplerInput {
+  const Request* request = nullptr;
+  // The prompt and the answer so far.
+  absl::Span<const int32_t> tokens;
 };
 
-// Applies the temperature, then top_k, then top_p, as Transformers does.
-// `uniform` is a draw from [0, 1).
-int32_t Sample(absl::Span<const float> logits, const Sampling& sampling,
-               double uniform);
+struct Sampled {
+  TokenLogprob chosen;
+  // As many as Request::top_logprobs asks for.
+  std::vector<TokenLogprob> top;
+};
+
+// `logits` has a row for each input, and may be overwritten.
+std::vector<Sampled> SampleNext(kernels::Kernels& kernels,
+                                const at::Tensor& logits,
+                                absl::Span<const SamplerInput> inputs);
 
 }  // namespace temper::inference
 

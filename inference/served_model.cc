@@ -7,7 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "checkpoint/run_folder.h"
+#include "distributed/resources.h"
 #include "inference/new_tokens.h"
+#include "kernels/gpu/gpu.h"
 
 namespace temper::inference {
 namespace {
@@ -18,6 +20,20 @@ bool HasUpdateBelowBf16(const checkpoint::WeightChoice& choice) {
   return choice.adapters.size() > 1 ||
          (choice.base.config.contains(checkpoint::kMergedAdapters) &&
           choice.base.architecture.stored_dtype != at::kBFloat16);
+}
+
+int64_t WeightBytes(const peft::BuiltModel& built) {
+  int64_t bytes = 0;
+  for (const models::Parameter& parameter : built.parameters.all()) {
+    bytes += parameter.held_bytes();
+  }
+  return bytes;
+}
+
+int64_t MemoryOf(const runtime::Rank& rank) {
+  if (rank.gpu() != nullptr) return rank.gpu()->description().free_bytes;
+  return distributed::AvailableResources().memory_bytes /
+         rank.job().placement().local_world_size;
 }
 
 }  // namespace
@@ -95,8 +111,26 @@ absl::StatusOr<int> ServedModel::Route(
                 *name, absl::StrJoin(names, ", "), DidYouMean(*name, names));
 }
 
+absl::Status ServedModel::CheckWritesText() const {
+  if (!choice.base.scores()) return absl::OkStatus();
+  return Refuse(
+      "These weights score text and write none. Use `generate` for their "
+      "scores, or set adapter=none.");
+}
+
 absl::Status ServedModel::LoadWhole() const {
-  return built->parameters.LoadWhole(rank->kernels().device().id());
+  if (WeightBytes(*built) > MemoryOf(*rank) / 4 * 3) {
+    return built->parameters.LoadWhole(rank->kernels().device().id());
+  }
+  ABSL_RETURN_IF_ERROR(built->parameters.LoadPacked(rank->kernels()));
+  kernels::ReleaseFreeCpuMemory();
+  return absl::OkStatus();
+}
+
+int64_t ServedModel::CacheBytes() const {
+  // The other half is for activations, and for the cache's room to grow.
+  const int64_t memory = MemoryOf(*rank);
+  return std::max((memory - WeightBytes(*built)) / 2, memory / 16);
 }
 
 }  // namespace temper::inference

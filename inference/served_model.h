@@ -22,8 +22,16 @@ struct ServedModel {
   // Returns the value for Pass::adapters of a prompt's `adapter`.
   absl::StatusOr<int> Route(const std::optional<std::string>& name) const;
 
-  // Loads every parameter, unsharded.
+  // Refuses a reward model or a classifier.
+  absl::Status CheckWritesText() const;
+
+  // Loads every parameter, unsharded and for forward alone. Matrices are
+  // packed, unless the machine has too little memory and must read them from
+  // disk.
   absl::Status LoadWhole() const;
+
+  // Returns the memory that is left for a cache beside the weights.
+  int64_t CacheBytes() const;
 
   // The caller's rank, but with fp32 kernels if bf16 would round away an update
   // that has been merged into the weights. Compute with these kernels.

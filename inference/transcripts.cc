@@ -9,6 +9,7 @@
 #include "data/prompts.h"
 #include "data/speech/audio.h"
 #include "data/speech/lines.h"
+#include "inference/engine.h"
 #include "models/whisper/model.h"
 
 namespace temper::inference {
@@ -26,17 +27,20 @@ size_t ClipsAtOnce(const whisper::Config& config) {
 
 // Returns, for each clip, the likeliest language after the start token.
 absl::StatusOr<std::vector<std::string>> DetectLanguages(
-    const SpeechModel& speech, const ServedModel& served,
-    std::vector<Request> requests, GenerateOptions options) {
+    const SpeechModel& speech, Engine& engine, std::vector<Request> requests) {
   const whisper::Vocabulary& vocabulary = speech.vocabulary;
-  options.suppressed.resize(speech.config.vocab_size);
-  std::iota(options.suppressed.begin(), options.suppressed.end(), 0);
+  std::vector<int32_t> others(speech.config.vocab_size);
+  std::iota(others.begin(), others.end(), 0);
   for (const auto& [code, token] : vocabulary.languages())
-    std::erase(options.suppressed, token);
-  for (Request& request : requests) request.prompt = {vocabulary.start()};
-  ABSL_ASSIGN_OR_RETURN(
-      const std::vector<Completion> completions,
-      Generate(served.built->model, served.rank->kernels(), requests, options));
+    std::erase(others, token);
+  for (Request& request : requests) {
+    request = {.prompt = {vocabulary.start()},
+               .adapter = request.adapter,
+               .clip = request.clip,
+               .suppressed = others};
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Completion> completions,
+                        GenerateAll(engine, std::move(requests)));
   std::vector<std::string> languages;
   languages.reserve(completions.size());
   for (const Completion& completion : completions) {
@@ -58,17 +62,23 @@ absl::Status TranscribeTogether(const SpeechModel& speech,
   for (AudioRequest& clip : clips) {
     features.push_back(std::move(clip.features));
     adapters.push_back(clip.adapter);
-    requests.push_back({.adapter = clip.adapter, .key = clip.key});
+    Request& request = requests.emplace_back(config.NewRequest());
+    request.adapter = clip.adapter;
+    request.clip = static_cast<int>(requests.size() - 1);
+    request.key = clip.key;
+    request.suppressed = vocabulary.suppressed();
+    request.suppressed_first = vocabulary.suppressed_first();
     detect |= clip.language.empty() && !vocabulary.languages().empty();
   }
   const whisper::Decoding decoding(served.built->model, served.rank->kernels(),
                                    features, speech.config.mel_bins, adapters);
-  GenerateOptions options{.hidden_states = std::bind_front(
-                              &whisper::Decoding::HiddenStates, &decoding)};
+  Engine engine(served.built->model, served.rank->kernels(),
+                {.stop_tokens = {vocabulary.end()},
+                 .hidden_states = std::bind_front(
+                     &whisper::Decoding::HiddenStates, &decoding)});
   std::vector<std::string> languages(clips.size());
   if (detect) {
-    ABSL_ASSIGN_OR_RETURN(languages,
-                          DetectLanguages(speech, served, requests, options));
+    ABSL_ASSIGN_OR_RETURN(languages, DetectLanguages(speech, engine, requests));
   }
   for (size_t i = 0; i < clips.size(); ++i) {
     ABSL_ASSIGN_OR_RETURN(
@@ -76,26 +86,21 @@ absl::Status TranscribeTogether(const SpeechModel& speech,
         vocabulary.Prefix(
             clips[i].language.empty() ? languages[i] : clips[i].language,
             speech.settings.task));
+    requests[i].max_new_tokens =
+        std::min(config.max_new_tokens, speech.config.decoder.positions -
+                                            std::ssize(requests[i].prompt));
   }
 
-  options.max_new_tokens =
-      std::min(config.max_new_tokens, speech.config.decoder.positions -
-                                          std::ssize(requests[0].prompt));
-  options.stop_tokens = {vocabulary.end()};
-  options.sampling = {config.temperature, config.top_p, config.top_k};
-  options.suppressed = vocabulary.suppressed();
-  options.suppressed_first = vocabulary.suppressed_first();
-  ABSL_ASSIGN_OR_RETURN(
-      const std::vector<Completion> completions,
-      Generate(served.built->model, served.rank->kernels(), requests, options));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Completion> completions,
+                        GenerateAll(engine, requests));
   for (size_t i = 0; i < clips.size(); ++i) {
     // Timestamps follow the special tokens, and are not marked as such.
     std::vector<int32_t> words = completions[i].tokens;
     std::erase_if(words,
                   [&](int32_t token) { return vocabulary.IsTimestamp(token); });
-    transcripts.push_back({requests[i].prompt, completions[i],
-                           vocabulary.tokenizer().Decode(
-                               words, tokenizer::SpecialTokens::kSkip)});
+    completions[i].text =
+        vocabulary.tokenizer().Decode(words, tokenizer::SpecialTokens::kSkip);
+    transcripts.push_back({requests[i].prompt, std::move(completions[i])});
   }
   return absl::OkStatus();
 }
@@ -152,6 +157,10 @@ absl::StatusOr<std::vector<float>> ReadFeatures(const Utterance& utterance,
 absl::StatusOr<std::vector<Transcript>> Transcribe(
     const SpeechModel& speech, const ServedModel& served,
     const GenerationConfig& config, std::vector<AudioRequest> requests) {
+  if (!config.stop.empty()) {
+    return Refuse(
+        "stop is for text models, and this one takes speech. Remove it.");
+  }
   std::vector<Transcript> transcripts;
   const size_t together = ClipsAtOnce(speech.config);
   for (size_t first = 0; first < requests.size(); first += together) {
@@ -163,7 +172,8 @@ absl::StatusOr<std::vector<Transcript>> Transcribe(
 }
 
 absl::Status PrintTranscripts(const Config& config, const SpeechModel& speech,
-                              const ServedModel& served, std::ostream& out) {
+                              const ServedModel& served, AnswerFormat format,
+                              std::ostream& out) {
   const GenerationConfig& generation = config.generation;
   if (!generation.prompts || generation.message || generation.prompt) {
     return Refuse(
@@ -196,8 +206,8 @@ absl::Status PrintTranscripts(const Config& config, const SpeechModel& speech,
         const std::vector<Transcript> transcripts,
         Transcribe(speech, served, generation, std::move(requests)));
     size_t next = first;
-    for (const auto& [prefix, completion, text] : transcripts) {
-      out << AnswerLine(prefix, completion, text, prompts[next++].id);
+    for (const auto& [prefix, completion] : transcripts) {
+      out << AnswerLine(format, prefix, completion, prompts[next++].id);
     }
     out.flush();
   }

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "inference/generator.h"
+#include "inference/answer_line.h"
 #include "inference/served_model.h"
 #include "inference/speech_model.h"
 
@@ -26,7 +26,6 @@ struct AudioRequest {
 struct Transcript {
   std::vector<int32_t> prefix;
   Completion completion;
-  std::string text;
 };
 
 // Transcribes any number of clips, a few at a time. A transcript ends at
@@ -35,10 +34,11 @@ absl::StatusOr<std::vector<Transcript>> Transcribe(
     const SpeechModel& speech, const ServedModel& served,
     const GenerationConfig& config, std::vector<AudioRequest> requests);
 
-// Checks every line of `prompts`, loads the weights, and prints a line of JSON
-// for each, in order.
+// Checks every line of `prompts`, loads the weights, and prints their
+// transcripts in order.
 absl::Status PrintTranscripts(const Config& config, const SpeechModel& speech,
-                              const ServedModel& served, std::ostream& out);
+                              const ServedModel& served, AnswerFormat format,
+                              std::ostream& out);
 
 }  // namespace temper::inference
 

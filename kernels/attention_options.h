@@ -30,6 +30,9 @@ inline std::vector<AttentionSpan> DocumentSpans(
   return spans;
 }
 
+// The keys in one block of a paged cache.
+inline constexpr int64_t kKeyBlock = 48;
+
 struct AttentionOptions {
   // Together they cover every query once, and no key twice.
   std::vector<AttentionSpan> spans;
@@ -41,6 +44,9 @@ struct AttentionOptions {
   int64_t window = 0;
   // Multiplies the scores before the softmax. Unset means 1 / sqrt(head_dim).
   std::optional<double> scale;
+  // For a paged cache, in forward only. The spans then count keys as if these
+  // blocks lay one after another, and each span starts at a block.
+  std::vector<int32_t> block_table;
 };
 
 }  // namespace temper::kernels

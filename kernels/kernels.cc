@@ -1,11 +1,12 @@
 // The reference kernels. They aim to be plainly right, not fast. Those of
-// recurrent layers are in recurrent.cc.
+// recurrent layers are in recurrent.cc, and those over logits in logits.cc.
 
 #include "kernels/kernels.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "ATen/TensorOperators.h"
@@ -15,6 +16,7 @@
 #include "ATen/ops/gelu_backward.h"
 #include "ATen/ops/layer_norm.h"
 #include "ATen/ops/silu.h"
+#include "ATen/ops/tensor.h"
 #include "ATen/ops/zeros_like.h"
 #include "absl/log/check.h"
 #include "kernels/autograd.h"
@@ -134,7 +136,9 @@ Matrix Matrix::Transposed() const {
 }
 
 int64_t Matrix::columns() const {
-  if (!storage.quantized()) return data.size(transposed ? 0 : 1);
+  if (!storage.quantized() && !storage.is_packed()) {
+    return data.size(transposed ? 0 : 1);
+  }
   return transposed ? storage.rows() : storage.columns();
 }
 
@@ -156,7 +160,10 @@ void Kernels::GroupedMatmul(absl::Span<const Product> products) {
   }
 }
 
+Matrix Kernels::Pack(const Matrix& right) { return right; }
+
 Tensor Kernels::Upcast(const Matrix& matrix) {
+  CHECK(!matrix.storage.is_packed());
   Tensor stored = matrix.data;
   if (matrix.storage.type == StorageType::kFourBit) {
     const FourBitFormat& format = matrix.storage.four_bit;
@@ -199,6 +206,11 @@ void Kernels::GatherBackward(const Tensor& d_output, const Tensor& indices,
   if (!d_table.defined()) return;
   d_table.index_add_(0, device_.Upload(indices),
                      d_output.to(d_table.scalar_type()));
+}
+
+void Kernels::Scatter(const Tensor& x, const Tensor& indices,
+                      const Tensor& table) {
+  table.index_copy_(0, device_.Upload(indices.to(at::kLong)), x);
 }
 
 Tensor Kernels::Normalize(const Tensor& x, const Norm& norm) {
@@ -288,6 +300,18 @@ Tensor Kernels::GeluBackward(const Tensor& d_output, const Tensor& x) {
 AttentionResult Kernels::Attention(const Qkv& qkv,
                                    const AttentionOptions& options) {
   const Tensor& query = qkv.query;
+  if (!options.block_table.empty()) {
+    AttentionOptions unpaged = options;
+    const Tensor table = device_.Upload(
+        at::tensor(std::exchange(unpaged.block_table, {}), at::kInt));
+    const auto in_order = [&](const Tensor& x) {
+      return x.unflatten(0, {-1, kKeyBlock})
+          .index_select(0, table)
+          .flatten(0, 1);
+    };
+    return Attention({query, in_order(qkv.key), in_order(qkv.value), qkv.sinks},
+                     unpaged);
+  }
   AttentionResult result{
       at::zeros_like(query),
       query.new_zeros({query.size(0), query.size(1) / options.head_dim},
@@ -336,19 +360,6 @@ Tensor Kernels::Dropout(const Tensor& x, const DropoutMask& mask) {
     }
   }
   return (x / (1 - mask.probability)).masked_fill(dropped.to(x.device()), 0);
-}
-
-Tensor Kernels::CrossEntropy(const Tensor& logits, const Tensor& targets,
-                             const Tensor& weights) {
-  const Tensor columns = device_.Upload(targets.to(at::kLong)).unsqueeze(1);
-  const auto pick = [&](const Tensor& leaf) {
-    return Fp32(leaf).log_softmax(1).gather(1, columns).squeeze(1);
-  };
-  Tensor picked = pick(logits);
-  if (weights.defined()) {
-    logits.copy_(Gradients(device_.Upload(-weights), pick, logits)[0]);
-  }
-  return picked;
 }
 
 Tensor Kernels::RowSquares(const Tensor& x) { return x.square().sum(1); }

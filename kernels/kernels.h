@@ -35,6 +35,7 @@
 #include "kernels/delta_rule_options.h"  // IWYU pragma: export
 #include "kernels/device.h"              // IWYU pragma: export
 #include "kernels/gate.h"                // IWYU pragma: export
+#include "kernels/sampling.h"            // IWYU pragma: export
 #include "kernels/storage.h"             // IWYU pragma: export
 
 namespace temper::kernels {
@@ -82,9 +83,6 @@ struct MatmulOptions {
   float scale = 1;
   at::Tensor bias;
   at::Tensor addend;
-  // Selects the kernel for decoding, where M is small and memory bandwidth is
-  // the limit. It sums in another order, which does not depend on M either.
-  bool decode = false;
   // Multiplies in fp32 even if the kernel set uses bf16.
   bool always_fp32 = false;
 };
@@ -193,6 +191,11 @@ class Kernels {
   // Each gets the result that Matmul would give it.
   virtual void GroupedMatmul(absl::Span<const Product> products);
 
+  // Returns `right` in the form that Matmul reads fastest as a right operand,
+  // which matters when the left one has few rows. Results keep their bits. It
+  // is `right` itself, or a copy whose transpose only Upcast can read.
+  virtual Matrix Pack(const Matrix& right);
+
   // Returns `matrix` as a new, contiguous fp32 tensor.
   virtual at::Tensor Upcast(const Matrix& matrix);
 
@@ -214,6 +217,10 @@ class Kernels {
   virtual void GatherBackward(const at::Tensor& d_output,
                               const at::Tensor& indices,
                               const at::Tensor& d_table);
+
+  // Writes row i of `x` to row indices[i] of `table`. No index repeats.
+  virtual void Scatter(const at::Tensor& x, const at::Tensor& indices,
+                       const at::Tensor& table);
 
   // Applies `norm` to each row. Backward returns the gradient of `x`, plus
   // `d_residual` if that is defined. The bias's gradient comes from AddRows.
@@ -308,6 +315,20 @@ class Kernels {
   virtual at::Tensor CrossEntropy(const at::Tensor& logits,
                                   const at::Tensor& targets,
                                   const at::Tensor& weights);
+
+  // Returns the fp32 divergence [rows] between the softmax p of each row of
+  // `logits` and the softmax q of that of `teacher`. `beta` 0 is KL(q || p),
+  // and 1 is KL(p || q). Between them it is beta KL(q || m) + (1 - beta) KL(p
+  // || m), where m = beta q + (1 - beta) p. If `weights` is defined, also
+  // overwrites `logits` with the gradient of sum(weights * divergences).
+  virtual at::Tensor Divergence(const at::Tensor& logits,
+                                const at::Tensor& teacher, float beta,
+                                const at::Tensor& weights);
+
+  // Returns the int32 token [rows] that each row's draw picks. A row that is
+  // not finite gives any token, but a logit of minus infinity is never picked.
+  virtual at::Tensor Sample(const at::Tensor& logits,
+                            absl::Span<const Draw> draws);
 
   // Returns the sum of squares of each row of the fp32 matrix `x`.
   virtual at::Tensor RowSquares(const at::Tensor& x);

@@ -58,7 +58,9 @@ enum class Weights : uint8_t { kFp32, kBf16, kFourBit, kBf16Products, kInt8 };
 // Copies of a weight that together overflow the caches, as a model's layers do.
 class ColdWeights {
  public:
-  ColdWeights(Samples& samples, Weights type, int64_t rows, int64_t columns) {
+  // If `packer` is set, it packs them for forward.
+  ColdWeights(Samples& samples, Weights type, int64_t rows, int64_t columns,
+              Kernels* packer) {
     const Matrix first =
         type == Weights::kFourBit ? samples.FourBit({rows, columns})
         : type == Weights::kInt8
@@ -69,7 +71,9 @@ class ColdWeights {
     constexpr int64_t kBytes = int64_t{64} << 20;
     bytes_ = static_cast<int64_t>(first.data.nbytes());
     for (int64_t total = 0; total < kBytes; total += bytes_) {
-      copies_.emplace_back(first.data.clone(), first.storage);
+      const Matrix copy(first.data.clone(), first.storage);
+      copies_.push_back(packer ? packer->Pack(copy.Transposed()).Transposed()
+                               : copy);
     }
   }
 
@@ -90,15 +94,16 @@ void Project(benchmark::State& state, Use use, Weights type) {
   const int64_t k = state.range(2);
   const int64_t n = state.range(3);
   const bool back = use == Use::kBackward;
-  ColdWeights weights(b, type, back ? k : n, back ? n : k);
+  const bool decode = use == Use::kDecode;
+  ColdWeights weights(b, type, back ? k : n, back ? n : k,
+                      decode ? b.kernels.get() : nullptr);
   const Tensor x = b.Values({b.rows, k});
   const Tensor out = b.Values({b.rows, n});
-  const bool decode = use == Use::kDecode;
   b.Time(decode ? "bytes" : "FLOP",
          decode ? weights.bytes() : 2 * b.rows * k * n, [&] {
            const Matrix& weight = weights.Next();
            b.kernels->Matmul({{x, back ? weight : weight.Transposed()}}, out,
-                             {.decode = decode});
+                             {});
          });
 }
 
@@ -317,8 +322,8 @@ void RegisterAll() {
         {"Bf16Products", Weights::kBf16Products}}) {
     Add("Forward" + name, tokens, projections, Project, Use::kForward, type);
     Add("Backward" + name, tokens, projections, Project, Use::kBackward, type);
-    if (type == Weights::kBf16Products) continue;
-    Add("Decode" + name, {1, 8}, projections, Project, Use::kDecode, type);
+    Add("Decode" + name, {1, 8, 32, 64}, projections, Project, Use::kDecode,
+        type);
   }
   Add("HeadForward", {300}, {{kHidden, kVocabulary}}, Project, Use::kForward,
       Weights::kBf16);

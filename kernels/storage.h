@@ -9,6 +9,7 @@
 #include "kernels/block_scaled.h"
 #include "kernels/four_bit.h"
 #include "kernels/int8.h"
+#include "kernels/packed.h"
 
 namespace temper::kernels {
 
@@ -18,7 +19,8 @@ enum class StorageType : uint8_t {
   kFloat16,
   kFourBit,
   kInt8,
-  kBlockScaled
+  kBlockScaled,
+  kPacked
 };
 
 struct Storage {
@@ -27,16 +29,18 @@ struct Storage {
   FourBitFormat four_bit;
   Int8Format int8;
   BlockScaledFormat scaled;
+  PackedFormat packed;
 
-  // A quantised matrix is held as a 1-D tensor of bytes() bytes. Any other is
-  // held as an ordinary tensor.
+  // A quantised or packed matrix is held as a 1-D tensor of bytes() bytes. Any
+  // other is held as an ordinary tensor.
   bool quantized() const {
     return type == StorageType::kFourBit || is_int8() || is_block_scaled();
   }
+  bool is_packed() const { return type == StorageType::kPacked; }
   bool is_int8() const { return type == StorageType::kInt8; }
   bool is_block_scaled() const { return type == StorageType::kBlockScaled; }
 
-  // These three require quantized().
+  // These three require quantized() or is_packed().
   int64_t rows() const {
     return Visit([](const auto& format) { return format.rows; });
   }
@@ -50,6 +54,7 @@ struct Storage {
  private:
   template <typename Function>
   int64_t Visit(Function of_format) const {
+    if (is_packed()) return of_format(packed);
     if (is_block_scaled()) return of_format(scaled);
     return is_int8() ? of_format(int8) : of_format(four_bit);
   }

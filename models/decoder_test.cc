@@ -17,6 +17,7 @@
 #include "kernels/kernels.h"
 #include "models/architecture.h"
 #include "models/attention_backend.h"
+#include "models/decode_cache.h"
 #include "models/experts_layer.h"
 #include "models/families/families.h"
 #include "models/head.h"
@@ -194,7 +195,7 @@ TEST_P(FixtureTest, ACacheGivesTheSameInAnyChunks) {
   Loaded m(name_);
   Documents documents = {m.documents[0], m.documents[2]};
   if (m.model.short_context > 0) documents[0].resize(m.model.short_context);
-  DecodeCache cache({std::ssize(documents[0]), std::ssize(documents[1])});
+  DecodeCache cache;
   Pass pass = pass_;
   std::vector<std::vector<float>> got(2);
   Random random(RandomKey(2));
@@ -217,7 +218,6 @@ TEST_P(FixtureTest, ACacheGivesTheSameInAnyChunks) {
       }
     }
     cache.Advance(chunks, pass);
-    pass.decode = !pass.decode;
     const at::Tensor read =
         ReadHead(pass, *m.model.head, m.Hidden(pass, tokens), readout);
     for (int64_t i = 0; i < read.numel(); ++i) {

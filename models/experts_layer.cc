@@ -6,6 +6,15 @@ using at::Tensor;
 using kernels::Matrix;
 using kernels::Product;
 
+ExpertsLayer::ExpertsLayer(const ExpertStack& stack,
+                           std::vector<Parameter*> matrices)
+    : stack_(stack), matrices_(std::move(matrices)) {
+  for (Parameter* matrix : matrices_) {
+    matrix->product = stack.transposed ? Parameter::Product::kPlain
+                                       : Parameter::Product::kTransposed;
+  }
+}
+
 Tensor ExpertsLayer::Forward(const Pass& pass, const Tensor& x, Tape* /*tape*/,
                              const Tensor& /*addend*/) {
   return Project(pass, x, {});

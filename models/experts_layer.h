@@ -14,8 +14,7 @@ namespace temper::models {
 class ExpertsLayer : public Layer {
  public:
   // `matrices` are the module's parameters, which all train or are all frozen.
-  ExpertsLayer(const ExpertStack& stack, std::vector<Parameter*> matrices)
-      : stack_(stack), matrices_(std::move(matrices)) {}
+  ExpertsLayer(const ExpertStack& stack, std::vector<Parameter*> matrices);
 
   // Takes no `addend`.
   at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,

@@ -48,6 +48,10 @@ std::unique_ptr<Layer> WithSoftCap(std::unique_ptr<Layer> head, int64_t outputs,
   return std::make_unique<SoftCapped>(std::move(head), outputs, cap);
 }
 
+void ApplyTemperature(const at::Tensor& logits, double temperature) {
+  if (temperature != 1) logits.mul_(1 / temperature);
+}
+
 at::Tensor TrainHead(const Pass& pass, Layer& head, const at::Tensor& hidden,
                      const Readout& readout, absl::Span<const float> weights,
                      const at::Tensor& d_hidden) {
@@ -75,7 +79,9 @@ at::Tensor TrainHead(const Pass& pass, Layer& head, const at::Tensor& hidden,
     } else {
       const auto targets =
           absl::MakeConstSpan(readout.targets).subspan(begin, chunk);
+      ApplyTemperature(y, readout.temperature);
       read.copy_(pass.kernels->CrossEntropy(y, ToTensor(targets), weight));
+      if (backward) ApplyTemperature(y, readout.temperature);
     }
 
     if (backward) {

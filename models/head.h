@@ -23,6 +23,10 @@ at::Tensor TrainHead(const Pass& pass, Layer& head, const at::Tensor& hidden,
                      const Readout& readout, absl::Span<const float> weights,
                      const at::Tensor& d_hidden);
 
+// Divides logits, or their gradient, by `temperature`. Sampling and training
+// both use this, so that they round alike.
+void ApplyTemperature(const at::Tensor& logits, double temperature);
+
 // Returns `head`, which has `outputs` logits, with each logit x replaced by
 // cap * tanh(x / cap).
 std::unique_ptr<Layer> WithSoftCap(std::unique_ptr<Layer> head, int64_t outputs,

@@ -2,7 +2,7 @@
 
 #include "absl/log/check.h"
 #include "absl/log/log.h"
-#include "models/attention_backend.h"
+#include "models/decode_cache.h"
 
 namespace temper::models {
 namespace {
@@ -33,7 +33,10 @@ class PlainLayer : public Layer {
 // Also serves as a convolution, whose input the caller has unfolded into rows.
 class Linear final : public PlainLayer {
  public:
-  using PlainLayer::PlainLayer;
+  Linear(const Module& module, Parameter* weight, Parameter* bias)
+      : PlainLayer(module, weight, bias) {
+    if (!convolves()) weight->product = Parameter::Product::kTransposed;
+  }
 
   Tensor Forward(const Pass& pass, const Tensor& x, Tape* /*tape*/,
                  const Tensor& addend) override {
@@ -52,9 +55,11 @@ class Linear final : public PlainLayer {
   }
 
  private:
+  bool convolves() const { return weight_->spec.shape.size() > 2; }
+
   kernels::Matrix Weight() const {
-    if (weight_->value.dim() < 3) return weight_->matrix();
-    return {weight_->value.flatten(1)};
+    if (convolves()) return {weight_->value.flatten(1)};
+    return weight_->matrix();
   }
 };
 
@@ -162,7 +167,10 @@ class Holder final : public PlainLayer {
 
 class Embedding final : public PlainLayer {
  public:
-  using PlainLayer::PlainLayer;
+  Embedding(const Module& module, Parameter* weight, Parameter* bias)
+      : PlainLayer(module, weight, bias) {
+    weight->reads_value = true;
+  }
 
   Tensor Forward(const Pass& pass, const Tensor& x, Tape* /*tape*/,
                  const Tensor& /*addend*/) override {

@@ -44,8 +44,8 @@ class Layer {
   virtual void Backward(const Pass& pass, const at::Tensor& x,
                         const at::Tensor& d_y, Tape& tape, at::Tensor& d_x) = 0;
 
-  // Overwrites `y`, the base layer's output for `x`, with this layer's output.
-  // An adapter can override this to add only its update.
+  // Overwrites `y`, the base layer's output for `x` without `addend`, with what
+  // Forward gives. An adapter can override this to add only its update.
   virtual void ApplyAdapter(const Pass& pass, const at::Tensor& x,
                             const at::Tensor& addend, const at::Tensor& y) {
     y.copy_(Forward(pass, x, nullptr, addend));

@@ -175,6 +175,32 @@ absl::Status Parameter::LoadWhole(at::Device device) {
   return absl::OkStatus();
 }
 
+void Parameter::Pack(kernels::Kernels& kernels) {
+  packed = {};
+  if (product == Product::kNone) return;
+  const bool transposed = product == Product::kTransposed;
+  const kernels::Matrix right =
+      kernels.Pack(transposed ? matrix().Transposed() : matrix());
+  if (right.storage.is_packed())
+    packed = transposed ? right.Transposed() : right;
+}
+
+absl::Status ParameterTable::LoadPacked(kernels::Kernels& kernels) {
+  const at::Device device = kernels.device().id();
+  for (Parameter& parameter : parameters_) {
+    ABSL_RETURN_IF_ERROR(parameter.LoadWhole(device));
+    parameter.Pack(kernels);
+    if (!parameter.packed.data.defined()) continue;
+    if (!parameter.reads_value) {
+      parameter.value.reset();
+    } else if (parameter.source.mapped) {
+      // A new view of the file gives up the pages that packing has touched.
+      ABSL_RETURN_IF_ERROR(parameter.LoadWhole(device));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ParameterTable::LoadWhole(at::Device device) {
   for (Parameter& parameter : parameters_) {
     ABSL_RETURN_IF_ERROR(parameter.LoadWhole(device));

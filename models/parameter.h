@@ -86,7 +86,17 @@ struct Parameter {
   at::Tensor value;
   at::Tensor gradient;
 
+  // Layers set these two. The first says how forward multiplies by matrix().
+  // The second is set if forward also reads `value` itself.
+  enum class Product : uint8_t { kNone, kTransposed, kPlain };
+  Product product = Product::kNone;
+  bool reads_value = false;
+
+  // While it is defined, this stands in for `value` in forward's products.
+  kernels::Matrix packed;
+
   kernels::Matrix matrix() const {
+    if (packed.data.defined()) return packed;
     return source.storage.quantized() ? kernels::Matrix(value, source.storage)
                                       : kernels::Matrix(value);
   }
@@ -101,6 +111,9 @@ struct Parameter {
 
   // Reads the whole of `source` into `value`.
   absl::Status LoadWhole(at::Device device);
+
+  // Sets `packed` from `value`, if `kernels` multiply faster by a packed copy.
+  void Pack(kernels::Kernels& kernels);
 };
 
 // Owns parameters at stable addresses, in the order in which they were added.
@@ -113,6 +126,9 @@ class ParameterTable {
   Parameter* Find(std::string_view name) const;
 
   absl::Status LoadWhole(at::Device device);
+
+  // The same for forward alone: holds each matrix packed where that is faster.
+  absl::Status LoadPacked(kernels::Kernels& kernels);
 
   std::deque<Parameter>& all() { return parameters_; }
   const std::deque<Parameter>& all() const { return parameters_; }

@@ -18,7 +18,7 @@ at::Tensor Copy(absl::Span<const T> values) {
 }  // namespace
 
 Pass Pass::Select(absl::Span<const int32_t> rows) const {
-  Pass part{.kernels = kernels, .decode = decode};
+  Pass part{.kernels = kernels};
   if (dropout_keys.defined()) {
     part.dropout_keys = dropout_keys.index_select(0, ToTensor(rows));
   }
@@ -29,12 +29,11 @@ Pass Pass::Select(absl::Span<const int32_t> rows) const {
 }
 
 at::Tensor Pass::Matmul(absl::Span<const kernels::Operands> operands,
-                        kernels::MatmulOptions options) const {
+                        const kernels::MatmulOptions& options) const {
   const auto& [left, right] = operands.front();
   at::Tensor out = left.new_empty(
       {left.size(0), right.columns()},
       options.always_fp32 ? at::kFloat : kernels->activation_type());
-  options.decode = decode;
   kernels->Matmul(operands, out, options);
   return out;
 }
@@ -42,9 +41,8 @@ at::Tensor Pass::Matmul(absl::Span<const kernels::Operands> operands,
 void Pass::GroupedMatmul(
     absl::FunctionRef<kernels::Product(const ExpertRows&)> product) const {
   std::vector<kernels::Product> products;
-  for (const ExpertRows& rows : experts) {
-    products.emplace_back(product(rows)).options.decode = decode;
-  }
+  products.reserve(experts.size());
+  for (const ExpertRows& rows : experts) products.push_back(product(rows));
   kernels->GroupedMatmul(products);
 }
 

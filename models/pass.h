@@ -42,8 +42,6 @@ struct Pass {
   std::vector<int> adapters;
   // Set during generation.
   DecodeCache* cache = nullptr;
-  // Selects the matmul for a few tokens. See kernels::MatmulOptions.
-  bool decode = false;
   // Set in the decoder of a model that has an encoder.
   const EncoderOutput* encoder = nullptr;
   // For each token, the length of its document; during generation, so far.
@@ -62,7 +60,7 @@ struct Pass {
   // Returns the result of Kernels::Matmul as a new activation, or in fp32 if
   // `options` ask for that.
   at::Tensor Matmul(absl::Span<const kernels::Operands> operands,
-                    kernels::MatmulOptions options = {}) const;
+                    const kernels::MatmulOptions& options = {}) const;
 
   // Runs one product for each of `experts`.
   void GroupedMatmul(

@@ -14,6 +14,8 @@ struct Readout {
   // For each position, the token or label whose log-probability is wanted.
   // Empty for a reward model, whose one output is read directly.
   std::vector<int32_t> targets;
+  // The logits are divided by this first.
+  double temperature = 1;
 };
 
 }  // namespace temper::models

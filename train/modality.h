@@ -6,13 +6,16 @@
 
 #include <filesystem>
 #include <ostream>
+#include <string_view>
 
 #include "base/status.h"
 #include "checkpoint/base_model.h"
 #include "checkpoint/processor.h"
 #include "data/load.h"
 #include "data/print_batches.h"
+#include "inference/answer_line.h"
 #include "inference/served_model.h"
+#include "inference/text_model.h"
 #include "tokenizer/tokenizer.h"
 #include "train/config.h"
 #include "train/data_loader.h"
@@ -35,18 +38,19 @@ class Modality : public checkpoint::Processor {
   virtual absl::StatusOr<DataLoaders> EvaluationLoader(
       const Config& config, const LoaderOptions& options) const = 0;
 
-  // What the commands `batches`, `generate` and `chat` print.
+  // What the commands `batches` and `generate` print.
   virtual absl::Status PrintBatches(const Config& config,
                                     const LoaderOptions& options,
                                     const data::PrintOptions& print,
                                     std::ostream& out) const = 0;
   virtual absl::Status Generate(const Config& config,
                                 const inference::ServedModel& served,
+                                inference::AnswerFormat format,
                                 std::ostream& out) const = 0;
 
-  virtual absl::Status Chat(const Config& config,
-                            const inference::ServedModel& served,
-                            std::istream& in, std::ostream& out) const = 0;
+  // Refuses a model that does not take text. `use` says who asks.
+  virtual absl::StatusOr<const inference::TextModel*> Text(
+      std::string_view use) const = 0;
 
   virtual const tokenizer::Tokenizer& tokenizer() const = 0;
 

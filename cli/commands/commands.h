@@ -26,6 +26,8 @@ absl::Status GenerateCommand(const runtime::Rank& rank, const Config& config,
                              std::ostream& out);
 absl::Status ChatCommand(const runtime::Rank& rank, const Config& config,
                          std::ostream& out);
+absl::Status ServeCommand(const runtime::Rank& rank, const Config& config,
+                          std::ostream& out);
 absl::Status MergeCommand(const runtime::Rank& rank, const Config& given,
                           std::ostream& out);
 absl::Status BatchesCommand(const runtime::Rank& rank, const Config& given,

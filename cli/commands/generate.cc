@@ -11,7 +11,11 @@ absl::Status GenerateCommand(const runtime::Rank& rank, const Config& config,
                         inference::ServedModel::Open(rank, config));
   ABSL_ASSIGN_OR_RETURN(const auto modality,
                         train::OpenModality(served, config));
-  return modality->Generate(config, served, out);
+  return modality->Generate(config, served,
+                            config.view.format == "text"
+                                ? inference::AnswerFormat::kText
+                                : inference::AnswerFormat::kJson,
+                            out);
 }
 
 }  // namespace temper::cli

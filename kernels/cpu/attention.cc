@@ -31,6 +31,7 @@ namespace {
 constexpr int64_t kQueries = kLanes == 16 ? 128 : 96;
 // Changing this changes the bits of the forward pass.
 constexpr int64_t kKeys = 96;
+static_assert(kKeys % kKeyBlock == 0);
 
 using PerQuery = std::array<float, kQueries>;
 
@@ -76,6 +77,7 @@ class QueryBlock {
              const AttentionViews& views, const Task& task, float* scratch)
       : isa_(isa),
         task_(task),
+        block_table_(options.block_table),
         count_(task.queries.count),
         head_dim_(options.head_dim),
         scale_(options.scale ? static_cast<float>(*options.scale)
@@ -110,7 +112,14 @@ class QueryBlock {
     PerQuery totals{};
     for (Range keys = FirstKeys(); keys.count > 0; keys = NextKeys(keys)) {
       const View scores = Score(views.key, keys, queries, score_space);
-      const View values = KeyBlock(views.value, keys);
+      ForRuns(views.value, keys, [&](Range /*part*/, const View& values) {
+        // Values are read down their columns, which no prefetcher follows.
+        for (int64_t key = 0; key < values.rows; ++key) {
+          for (int64_t at = 0; at < head_dim_; at += 16) {
+            __builtin_prefetch(values[key] + at);
+          }
+        }
+      });
       PerQuery rescales;
       ForLanes(count_, [&](Lanes lanes) TEMPER_INLINE {
         const Vec old_max = lanes.Load(maxima.data());
@@ -120,8 +129,6 @@ class QueryBlock {
         }
         Vec total = Splat(0);
         for (int64_t key = 0; key < keys.count; ++key) {
-          // Values are read down their columns, which no prefetcher follows.
-          if (lanes.at < head_dim_) __builtin_prefetch(values[key] + lanes.at);
           const Vec weight = Exp(lanes.Load(scores[key]) - max);
           lanes.Store(weight, scores[key]);
           total += weight;
@@ -135,7 +142,9 @@ class QueryBlock {
       for (int64_t i = 0; i < count_; ++i) {
         Scale(outputs[i], rescales[i], outputs[i]);
       }
-      AddMatmul({scores, true, values}, outputs);
+      ForRuns(views.value, keys, [&](Range part, const View& values) {
+        AddMatmul({scores.Rows(part), true, values}, outputs);
+      });
     }
     for (int64_t i = 0; i < count_; ++i) {
       Scale(outputs[i], totals[i] == 0 ? 0 : 1 / totals[i],
@@ -217,8 +226,23 @@ class QueryBlock {
     return view[rows_[query]] + heads_[query] * head_dim_;
   }
   View KeyBlock(const View& view, Range keys) const {
-    return view.Block({task_.span.key_begin + keys.begin, keys.count},
+    int64_t row = task_.span.key_begin + keys.begin;
+    if (!block_table_.empty()) {
+      row = block_table_[row / kKeyBlock] * kKeyBlock + row % kKeyBlock;
+    }
+    return view.Block({row, keys.count},
                       {task_.kv_head * head_dim_, head_dim_});
+  }
+  // Calls body(part, rows) for each part of `keys` whose rows lie together.
+  template <typename Body>
+  void ForRuns(const View& view, Range keys, Body body) const {
+    for (Range part; part.end() < keys.count;) {
+      const int64_t first = keys.begin + part.end();
+      part = Chunk(part.end(),
+                   block_table_.empty() ? kKeys : kKeyBlock - first % kKeyBlock,
+                   keys.count);
+      body(part, KeyBlock(view, {first, part.count}));
+    }
   }
 
   View Take(int64_t rows, int64_t columns, int64_t stride) {
@@ -256,7 +280,9 @@ class QueryBlock {
   View Score(const View& all_keys, Range keys, const View& queries,
              const View& space) const {
     const View scores = space.Rows({0, keys.count});
-    Multiply(isa_, {{KeyBlock(all_keys, keys), false, queries}}, scores);
+    ForRuns(all_keys, keys, [&](Range part, const View& rows) {
+      Multiply(isa_, {{rows, false, queries}}, scores.Rows(part));
+    });
     const Vec hidden = Splat(-std::numeric_limits<float>::infinity());
     for (int64_t row = 0; row < keys.count; ++row) {
       const auto key = static_cast<float>(keys.begin + row);
@@ -273,6 +299,7 @@ class QueryBlock {
 
   CpuIsa isa_;
   const Task& task_;
+  absl::Span<const int32_t> block_table_;
   int64_t count_;
   int64_t head_dim_;
   float scale_;

@@ -51,18 +51,6 @@ void UpcastRows(const Stored in, const View out) {
   }
 }
 
-HWY_INLINE Vec Round(Vec x, FourBitRounding rounding) {
-  if (rounding == FourBitRounding::kFloat16) {
-    const hn::Rebind<hwy::float16_t, Floats> halves;
-    return hn::PromoteTo(kFloats, hn::DemoteTo(halves, x));
-  }
-  if (rounding == FourBitRounding::kFloat32) return x;
-  const auto bits = hn::BitCast(kWords, x);
-  const auto odd = hn::ShiftRight<16>(bits) & hn::Set(kWords, 1);
-  return hn::BitCast(kFloats, (bits + odd + hn::Set(kWords, 0x7fff)) &
-                                  hn::Set(kWords, 0xffff0000));
-}
-
 // Decodes weights [first, first + count) of one block, by looking their codes
 // up among the 16 values that the block can hold. `kHighFirst` says which
 // nibble of a byte comes first.
@@ -186,7 +174,8 @@ HWY_MAYBE_UNUSED void UpcastBlock(const Stored& in, const View& out) {
     case StorageType::kBlockScaled:
       return DecodeScaledRows(in, out);
     case StorageType::kInt8:
-      HWY_ABORT("A matrix in int8 has no blocks.");
+    case StorageType::kPacked:
+      HWY_ABORT("This matrix is not stored in rows.");
   }
 }
 

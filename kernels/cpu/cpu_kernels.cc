@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "ATen/EmptyTensor.h"
@@ -14,9 +16,11 @@
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/delta_rule.h"
 #include "kernels/cpu/grouped_matmul.h"
+#include "kernels/cpu/logits.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/row_kernels.h"
 #include "kernels/cpu/sinks.h"
+#include "kernels/cpu/strips.h"
 #include "kernels/cpu/views.h"
 #include "kernels/cpu/workers.h"
 
@@ -90,10 +94,15 @@ cpu::AttentionViews ViewsOf(const Qkv& qkv, const Tensor& output) {
 void CheckOptions(const Qkv& qkv, const AttentionOptions& options) {
   CHECK_EQ(qkv.key.size(1) % options.head_dim, 0);
   CHECK_EQ(qkv.query.size(1) % qkv.key.size(1), 0);
+  const std::vector<int32_t>& table = options.block_table;
+  for (const int32_t block : table)
+    CHECK_LT(block, qkv.key.size(0) / kKeyBlock);
+  const int64_t keys =
+      table.empty() ? qkv.key.size(0) : std::ssize(table) * kKeyBlock;
   int64_t queries = 0;
   for (const AttentionSpan& span : options.spans) {
     CHECK_LE(span.query_begin + span.query_count, qkv.query.size(0));
-    CHECK_LE(span.key_begin + span.key_count, qkv.key.size(0));
+    CHECK_LE(span.key_begin + span.key_count, keys);
     queries += span.query_count;
   }
   CHECK_EQ(queries, qkv.query.size(0));
@@ -156,6 +165,18 @@ class CpuKernels final : public Kernels {
     grouped_.Run(std::move(views));
   }
 
+  Matrix Pack(const Matrix& right) override {
+    std::vector<cpu::Workers::Scratch> scales;
+    const cpu::Operand operand = RightOperand(right, scales);
+    const std::optional<PackedFormat> format = cpu::PackedFormatOf(operand);
+    if (!format) return right;
+    Tensor bytes = Empty({format->bytes()}, at::kByte);
+    cpu::WriteStrips(workers_, operand, *format,
+                     static_cast<float*>(bytes.data_ptr()));
+    return {std::move(bytes),
+            {.type = StorageType::kPacked, .packed = *format}};
+  }
+
   Tensor Upcast(const Matrix& matrix) override {
     if (matrix.storage.is_int8()) return Kernels::Upcast(matrix);
     std::vector<cpu::Workers::Scratch> scales;
@@ -215,6 +236,17 @@ class CpuKernels final : public Kernels {
     rows_->AddRows(ViewOf(d_output),
                    Indices(indices, d_output.size(0), d_table.size(0)),
                    ViewOf(d_table));
+  }
+
+  void Scatter(const Tensor& x, const Tensor& indices,
+               const Tensor& table) override {
+    const View from = ViewOf(x);
+    const View to = ViewOf(table);
+    CHECK_EQ(from.columns, to.columns);
+    const int32_t* index = Indices(indices, from.rows, to.rows);
+    for (int64_t row = 0; row < from.rows; ++row) {
+      std::copy_n(from[row], from.columns, to[index[row]]);
+    }
   }
 
   Tensor Normalize(const Tensor& x, const Norm& norm) override {
@@ -400,11 +432,29 @@ class CpuKernels final : public Kernels {
 
   Tensor CrossEntropy(const Tensor& logits, const Tensor& targets,
                       const Tensor& weights) override {
-    const int64_t rows = logits.size(0);
-    Tensor out = Empty({rows});
-    rows_->CrossEntropy(ViewOf(logits), Indices(targets, rows, logits.size(1)),
-                        Elements<float>(weights, rows), out.data_ptr<float>());
-    return out;
+    const int32_t* target = Indices(targets, logits.size(0), logits.size(1));
+    const float* weight = Elements<float>(weights, logits.size(0));
+    return MapRows<float>(logits, [&](int64_t row, absl::Span<float> values) {
+      return cpu::CrossEntropy(workers_.isa(), values, target[row],
+                               weight ? weight + row : nullptr);
+    });
+  }
+
+  Tensor Divergence(const Tensor& logits, const Tensor& teacher, float beta,
+                    const Tensor& weights) override {
+    const View theirs = ViewLike(teacher, logits);
+    const float* weight = Elements<float>(weights, logits.size(0));
+    return MapRows<float>(logits, [&](int64_t row, absl::Span<float> values) {
+      return cpu::Divergence(workers_.isa(), values, theirs[row], beta,
+                             weight ? weight + row : nullptr);
+    });
+  }
+
+  Tensor Sample(const Tensor& logits, absl::Span<const Draw> draws) override {
+    CHECK_EQ(logits.size(0), std::ssize(draws));
+    return MapRows<int32_t>(logits, [&](int64_t row, absl::Span<float> values) {
+      return cpu::Sample(workers_.isa(), values, draws[row]);
+    });
   }
 
   Tensor RowSquares(const Tensor& x) override {
@@ -450,6 +500,20 @@ class CpuKernels final : public Kernels {
     std::vector<Tensor> biases;
   };
 
+  // Returns function(row, elements) for each row of `x`.
+  template <typename T, typename Function>
+  Tensor MapRows(const Tensor& x, Function function) {
+    const View view = ViewOf(x);
+    Tensor out = Empty({view.rows}, c10::CppTypeToScalarType<T>::value);
+    T* results = out.data_ptr<T>();
+    workers_.ForRanges(view.rows, view.columns, [&](Range rows) {
+      for (int64_t row = rows.begin; row < rows.end(); ++row) {
+        results[row] = function(row, absl::MakeSpan(view[row], view.columns));
+      }
+    });
+    return out;
+  }
+
   cpu::Product ProductOf(absl::Span<const Operands> operands, const Tensor& out,
                          const MatmulOptions& options, Temporaries& held) {
     const Tensor& bias = held.biases.emplace_back(InFp32(options.bias));
@@ -462,12 +526,12 @@ class CpuKernels final : public Kernels {
           LeftOperand(one.left), RightOperand(one.right, held.scales)});
       CHECK(!one.right.storage.is_int8() ||
             (product.operands.size() == 1 && !left.transposed));
+      CHECK(!one.right.storage.is_packed() || !right.transposed);
       CHECK_EQ(left.rows(), out.size(0));
       CHECK_EQ(left.columns(), right.rows());
       CHECK_EQ(right.columns(), out.size(1));
     }
     if (uses_bf16() && !options.always_fp32) product.kind = bf16_kind_;
-    if (options.decode) product.kind = cpu::MatmulKind::kDecode;
     return product;
   }
 
@@ -476,12 +540,13 @@ class CpuKernels final : public Kernels {
   cpu::Operand RightOperand(const Matrix& matrix,
                             std::vector<cpu::Workers::Scratch>& scales) {
     if (const Storage& storage = matrix.storage;
-        storage.is_int8() || storage.is_block_scaled()) {
+        storage.is_int8() || storage.is_block_scaled() || storage.is_packed()) {
       return {{.data = Elements<uint8_t>(matrix.data, storage.bytes()),
                .storage = storage.type,
                .rows = storage.rows(),
                .columns = storage.columns(),
-               .scaled = &storage.scaled},
+               .scaled = &storage.scaled,
+               .packed = &storage.packed},
               matrix.transposed};
     }
     if (matrix.storage.type != StorageType::kFourBit) {

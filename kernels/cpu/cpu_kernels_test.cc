@@ -236,6 +236,16 @@ TEST_P(RowTest, Dropout) {
   });
 }
 
+TEST_P(RowTest, Divergence) {
+  for (const float beta : {0.0F, 0.3F, 1.0F}) {
+    CheckRows(4, Roundings(40, columns_), [&](Kernels& k) -> Tensors {
+      const Tensor kept = x_.add_(100).clone();
+      return {k.Divergence(kept, y_, beta, {}), kept,
+              k.Divergence(x_, y_, beta, d_.select(1, 0).contiguous()), x_};
+    });
+  }
+}
+
 TEST_P(RowTest, CrossEntropy) {
   // The offset would overflow an exponential.
   for (const double offset : {0, 300}) {

@@ -74,8 +74,7 @@ TEST(BlockScaledTest, AMatmulReadsWhatTheReferenceDecodes) {
         EXPECT_TRUE(SameBits(k->Upcast(matrix), decoded));
         const Tensor plain = Multiply(*k, x, decoded);
         EXPECT_TRUE(SameBits(Multiply(*k, x, matrix), plain));
-        EXPECT_TRUE(WithinRoundings(Multiply(*k, x, matrix, {.decode = true}),
-                                    plain, 100));
+        EXPECT_TRUE(SameBits(Multiply(*k, x, k->Pack(matrix)), plain));
       }
     }
   }

@@ -96,10 +96,9 @@ TEST(Int8Test, EveryCpuGivesTheBitsOfThePlainRecipe) {
     for (Kernels* kernels : AllKernels()) {
       EXPECT_TRUE(
           SameBits(Multiply(*kernels, {{x, right}, {low, b}}, options), first));
-      // A token's result depends on neither its batch nor decoding.
+      // A token's result does not depend on its batch.
       EXPECT_TRUE(
-          SameBits(Multiply(*kernels, {{x.narrow(0, m - 1, 1), right}},
-                            {.decode = true}),
+          SameBits(Multiply(*kernels, {{x.narrow(0, m - 1, 1), right}}),
                    Multiply(*kernels, {{x, right}}).narrow(0, m - 1, 1)));
     }
   }

@@ -14,8 +14,10 @@
 #include "absl/container/inlined_vector.h"
 #include "kernels/cpu/amx.h"
 #include "kernels/cpu/convert.h"
+#include "kernels/cpu/decode_matmul.h"
 #include "kernels/cpu/int8_matmul.h"
 #include "kernels/cpu/pack.h"
+#include "kernels/cpu/strips.h"
 
 namespace temper::kernels::cpu {
 namespace {
@@ -207,12 +209,18 @@ class BlockedMatmul {
       columns = Chunk(columns.end(), shape_.strip_columns, all.end());
       Strip& strip = panel.emplace_back(Strip{columns});
       for (const auto& [left, right] : pass) {
-        const View packed{space, Words(right.rows()), columns.count,
-                          RoundUp(columns.count, amx_ ? kAmxColumns : 8)};
-        (pairs_ ? PackRightPairs : PackFp32)(
-            isa_, right.Block({0, right.rows()}, columns), packed);
-        strip.segments.push_back({.right = packed});
+        const Operand block = right.Block({0, right.rows()}, columns);
+        View packed{space, Words(right.rows()), columns.count,
+                    RoundUp(columns.count, amx_ ? kAmxColumns : 8)};
         space = packed[packed.rows];
+        if (block.stored.storage == StorageType::kPacked &&
+            IsInPlace(block.stored, pairs_)) {
+          packed.data = WordsOf(block.stored).data;
+          packed.stride = PackedFormat::kStrip;
+        } else {
+          (pairs_ ? PackRightPairs : PackFp32)(isa_, block, packed);
+        }
+        strip.segments.push_back({.right = packed});
       }
     }
     return panel;
@@ -303,42 +311,9 @@ bool IsThinGradient(absl::Span<const Operands> operands, const View& out) {
          right.stored.storage == StorageType::kFloat32;
 }
 
-// Adds `product` to `out`, reading each stored row of its right operand once.
-void AddByDots(CpuIsa isa, const Operands& product, const View& out) {
-  const View left = product.left.stored.AsView();
-  const Stored& right = product.right.stored;
-  if (right.storage != StorageType::kFourBit &&
-      right.storage != StorageType::kBlockScaled)
-    return AddDots(isa, left, right, out);
-  Staging staging;
-  ForBlocks(right.rows, right.columns, 4, [&](Range down, Range across) {
-    const View wide = InFp32(isa, right.Block(down, across), staging);
-    AddDots(isa, left.Columns(across), AsStored(wide), out.Columns(down));
-  });
-}
-
-void DecodeMatmul(Workers& workers, absl::Span<const Operands> operands,
-                  const View& out, const Epilogue& epilogue) {
-  const Range rows{0, out.rows};
-  // Whole cache lines of the output, so that threads do not share one.
-  const int64_t lines = CeilDiv(out.columns, kLineWords);
-  const int64_t line_size = kLineWords * operands.front().left.columns();
-  workers.ForRanges(lines, line_size, [&](Range range) {
-    const Range columns =
-        Chunk(range.begin * kLineWords, range.count * kLineWords, out.columns);
-    const View block = out.Columns(columns);
-    // With no segments, this writes zeros.
-    if (!epilogue.accumulate) Multiply(workers.isa(), {}, block);
-    for (const auto& [left, right] : operands) {
-      AddByDots(workers.isa(), {left, right.Block({0, right.rows()}, columns)},
-                block);
-    }
-    Finish(workers.isa(), block, epilogue.Block(rows, columns));
-  });
-}
-
-bool RunsAlongK(const Operands& product) {
-  return !product.left.transposed && product.right.transposed;
+bool IsPacked(const Operands& product) {
+  return !product.left.transposed &&
+         product.right.stored.storage == StorageType::kPacked;
 }
 
 }  // namespace
@@ -349,18 +324,18 @@ void Matmul(Workers& workers, absl::Span<const Operands> operands,
   // Beside int8 there is only an adapter's thin product. Keeping it in fp32
   // costs little, and gives the same bits on every CPU.
   const bool int8 = StartsWithInt8(operands);
-  if (int8) kind = MatmulKind::kFp32;
-  if (kind == MatmulKind::kDecode && !operands.empty() &&
-      std::ranges::all_of(operands, RunsAlongK)) {
-    return DecodeMatmul(workers, operands, out, epilogue);
+  // Only the columns decide whether this is thin. Rows are tokens, and a
+  // token's result must not depend on how many there are.
+  if (int8 || out.columns <= kThin) kind = MatmulKind::kFp32;
+  if (out.rows <= kMostDecodeRows && kind != MatmulKind::kAmx &&
+      !operands.empty() && std::ranges::all_of(operands, IsPacked)) {
+    return DecodeMatmul(workers, operands, out, epilogue,
+                        kind == MatmulKind::kBf16);
   }
   if (IsThinGradient(operands, out)) {
     return ThinGradient(workers, operands.front(), out, epilogue);
   }
-  // Only the columns decide whether this is thin. Rows are tokens, and a
-  // token's result must not depend on how many there are.
-  BlockedMatmul(workers, out.columns > kThin ? kind : MatmulKind::kFp32, int8)
-      .Run(operands, out, epilogue);
+  BlockedMatmul(workers, kind, int8).Run(operands, out, epilogue);
 }
 
 void Upcast(Workers& workers, const Operand& matrix, const View& out) {

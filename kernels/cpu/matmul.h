@@ -12,20 +12,12 @@
 
 namespace temper::kernels::cpu {
 
-// `left` is fp32.
-struct Operands {
-  Operand left;
-  Operand right;
-};
-
 enum class MatmulKind : uint8_t {
   kFp32,
   // Rounds to bf16, unless the product is too thin to gain by it.
   kBf16,
   // The same on AMX.
   kAmx,
-  // Takes dot products in fp32, if both operands run along k.
-  kDecode,
 };
 
 // Implements Kernels::Matmul.

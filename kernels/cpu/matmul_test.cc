@@ -206,17 +206,42 @@ TEST(MatmulTest, ManyThreadsDivideAThinGradientWithoutChangingABit) {
   }
 }
 
-TEST(MatmulTest, DecodingMatchesTheReferenceInAnOrderOfTheirOwn) {
+void ExpectPackingKeepsTheBits(Kernels& kernels) {
+  std::vector<Problem> problems;
+  for (uint64_t seed = 0; seed < 40; ++seed)
+    problems.push_back(RandomProblem(seed));
   for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf, kFourBit}) {
-    for (const int64_t k : {3, 16, 57, 128, 1100, 1216}) {
-      SCOPED_TRACE(testing::Message() << type << ", k " << k);
-      Problem problem = Projection(7, k, type);
-      problem.options.decode = true;
-      problem.options.accumulate = k == 57;
-      Check(problem, problem, CpuVariants());
-      ExpectRowsIndependent(problem, *CpuVariants().back().kernels);
+    for (const int64_t rows : {1, 2, 3, 4, 5, 6, 31, 97}) {
+      Samples samples(rows);
+      const FourBitFormat format{
+          .rounding = static_cast<FourBitRounding>(rows % 3), .block_size = 32};
+      const int64_t k = rows % 2 == 0 ? 1592 : 320;
+      problems.push_back(
+          {{{samples.Values({rows, k}),
+             MakeRight(samples, k, 150, true, type, format)},
+            {samples.Values({rows, 13}),
+             MakeRight(samples, 13, 150, true, at::kBFloat16)}},
+           samples.Values({rows, 150}),
+           {.accumulate = rows == 3, .bias = samples.Values({150})}});
+      EXPECT_TRUE(
+          kernels.Pack(problems.back().terms[0].right).storage.is_packed());
     }
   }
+  for (size_t i = 0; i < problems.size(); ++i) {
+    SCOPED_TRACE(i);
+    Problem packed = problems[i];
+    for (auto& [left, right] : packed.terms) {
+      const Tensor values = kernels.Upcast(right.Transposed());
+      right = kernels.Pack(right);
+      EXPECT_TRUE(SameBits(kernels.Upcast(right.Transposed()), values));
+    }
+    EXPECT_TRUE(SameBits(packed.Solve(kernels), problems[i].Solve(kernels)));
+  }
+}
+
+TEST(MatmulTest, PackingKeepsTheBits) {
+  ExpectPackingKeepsTheBits(*CpuVariants().front().kernels);
+  ExpectPackingKeepsTheBits(*CpuVariants().back().kernels);
 }
 
 // The instructions that multiply in bf16. AVX2 emulates the other two.
@@ -274,6 +299,10 @@ TEST_P(Bf16Test, ProductsRoundTheirInputsAndSumInFp32) {
   problem.options.always_fp32 = true;
   EXPECT_TRUE(SameBits(problem.Solve(kernels),
                        problem.Solve(*CpuVariants().front().kernels)));
+}
+
+TEST_P(Bf16Test, PackingKeepsTheBits) {
+  ExpectPackingKeepsTheBits(*variants_.back().kernels);
 }
 
 TEST_P(Bf16Test, SavingForBackwardRoundsToNearestEven) {

@@ -243,69 +243,6 @@ void Multiply(absl::Span<const Segment> segments, const View& out,
   if (narrow.count > 0) Cover<kPairs, 1>(segments, out, epilogue, 0, narrow);
 }
 
-// Adds the dot products of kLeft rows of `left` from `i` with kRight rows of
-// `right` from `j`. Several at once hide the latency of their sums.
-template <typename T, int kLeft, int kRight>
-HWY_INLINE void AddDotTile(const View& left, const Stored& right,
-                           const View& out, int64_t i, int64_t j) {
-  // Rows that are read side by side defeat the hardware's prefetcher.
-  constexpr int64_t kRowsAhead = 4;
-  constexpr int kDots = kLeft * kRight;
-  const float* xs = left[i];
-  const T* weights = right.Row<T>(j);
-  std::array<PartialSums, kDots> sums{};
-  ForSumLanes(left.columns, [&](Lanes lanes, int part) TEMPER_INLINE {
-    HWY_UNROLL(4)
-    for (int dot = 0; dot < kDots; ++dot) {
-      const T* row = weights + dot % kRight * right.stride;
-      if (part == 0 && dot < kRight) {
-        __builtin_prefetch(row + kRowsAhead * right.stride + lanes.at);
-      }
-      sums[dot][part] = hn::MulAdd(lanes.Load(xs + dot / kRight * left.stride),
-                                   lanes.Load(row), sums[dot][part]);
-    }
-  });
-  HWY_UNROLL(4)
-  for (int dot = 0; dot < kDots; ++dot) {
-    out[i + dot / kRight][j + dot % kRight] += Total(sums[dot]);
-  }
-}
-
-template <typename T>
-void AddDotsFrom(const View left, const Stored right, const View out) {
-  constexpr int kGroup = 4;
-  for (int64_t first = 0; first < right.rows; first += kGroup) {
-    const Range group = Chunk(first, kGroup, right.rows);
-    int64_t i = 0;
-    // Rows in one group share the conversion of each weight to fp32.
-    for (; i + kGroup <= left.rows; i += kGroup) {
-      for (int64_t j = first; j < group.end(); ++j) {
-        AddDotTile<T, kGroup, 1>(left, right, out, i, j);
-      }
-    }
-    for (; i < left.rows; ++i) {
-      if (group.count == kGroup) {
-        AddDotTile<T, 1, kGroup>(left, right, out, i, first);
-        continue;
-      }
-      for (int64_t j = first; j < group.end(); ++j) {
-        AddDotTile<T, 1, 1>(left, right, out, i, j);
-      }
-    }
-  }
-}
-
-HWY_MAYBE_UNUSED void AddDots(const View& left, const Stored& right,
-                              const View& out) {
-  if (right.storage == StorageType::kBFloat16) {
-    AddDotsFrom<hwy::bfloat16_t>(left, right, out);
-  } else if (right.storage == StorageType::kFloat16) {
-    AddDotsFrom<hwy::float16_t>(left, right, out);
-  } else {
-    AddDotsFrom<float>(left, right, out);
-  }
-}
-
 }  // namespace
 }  // namespace temper::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -321,11 +258,6 @@ void Multiply(CpuIsa isa, absl::Span<const Segment> segments, const View& out,
 void MultiplyPairs(CpuIsa isa, absl::Span<const Segment> segments,
                    const View& out, const Epilogue& epilogue) {
   TEMPER_FOR_BF16_ISA(isa, Multiply<true>)(segments, out, epilogue);
-}
-
-void AddDots(CpuIsa isa, const View& left, const Stored& right,
-             const View& out) {
-  TEMPER_FOR_ISA(isa, AddDots)(left, right, out);
 }
 
 }  // namespace temper::kernels::cpu

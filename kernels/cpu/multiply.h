@@ -56,11 +56,6 @@ inline void Finish(CpuIsa isa, const View& out, Epilogue epilogue) {
 void MultiplyPairs(CpuIsa isa, absl::Span<const Segment> segments,
                    const View& out, const Epilogue& epilogue);
 
-// Adds the dot product of row i of `left` and row j of `right` to out[i][j].
-// `right` may not be in 4 bits.
-void AddDots(CpuIsa isa, const View& left, const Stored& right,
-             const View& out);
-
 }  // namespace temper::kernels::cpu
 
 #endif  // TEMPER_KERNELS_CPU_MULTIPLY_H_

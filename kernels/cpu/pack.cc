@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/convert.h"
+#include "kernels/cpu/strips.h"
 
 namespace temper::kernels::cpu {
 namespace {
@@ -29,6 +30,14 @@ Stored InBf16(CpuIsa isa, const Stored& block, Staging& staging) {
   return halves;
 }
 
+void UpcastAny(CpuIsa isa, const Stored& block, const View& out) {
+  if (block.storage == StorageType::kPacked) {
+    ReadStrips(isa, block, /*pairs=*/false, out);
+  } else {
+    UpcastBlock(isa, block, out);
+  }
+}
+
 void FillWithZeros(const View& block) {
   for (int64_t row = 0; row < block.rows; ++row) {
     std::fill_n(block[row], block.columns, 0.0F);
@@ -40,13 +49,13 @@ void FillWithZeros(const View& block) {
 View InFp32(CpuIsa isa, const Stored& block, Staging& staging) {
   if (block.storage == StorageType::kFloat32) return block.AsView();
   const View wide = staging.Shaped(block.rows, block.columns);
-  UpcastBlock(isa, block, wide);
+  UpcastAny(isa, block, wide);
   return wide;
 }
 
 void PackFp32(CpuIsa isa, const Operand& matrix, const View& out) {
   const Stored& stored = matrix.stored;
-  if (!matrix.transposed) return UpcastBlock(isa, stored, out);
+  if (!matrix.transposed) return UpcastAny(isa, stored, out);
   if (stored.storage == StorageType::kFloat32 ||
       stored.storage == StorageType::kBFloat16) {
     return TransposeBlock(isa, stored, out);
@@ -63,6 +72,9 @@ void PackRightPairs(CpuIsa isa, const Operand& right, const View& out) {
   const int64_t pairs = CeilDiv(right.rows(), 2);
   FillWithZeros(out.Rows({pairs, out.rows - pairs}));
   const Stored& stored = right.stored;
+  if (stored.storage == StorageType::kPacked) {
+    return ReadStrips(isa, stored, /*pairs=*/true, out);
+  }
   Staging staging;
   ForBlocks(stored.rows, stored.columns, right.transposed ? 16 : 64,
             [&](Range down, Range across) {

@@ -150,35 +150,6 @@ Standardizer Measure(const float* row, int64_t size, const Norm& norm) {
 
 // Returns the log-probability of `target`. With a `weight`, also overwrites the
 // logits with their gradient.
-float RowCrossEntropy(float* logits, int64_t size, int32_t target,
-                      const float* weight) {
-  constexpr float kLowest = std::numeric_limits<float>::lowest();
-  Vec peaks = Splat(kLowest);
-  ForLanes(size, [&](Lanes l) TEMPER_INLINE {
-    peaks = hn::Max(peaks, l.Pad(l.Load(logits), kLowest));
-  });
-  const float peak = hn::ReduceMax(kFloats, peaks);
-  const float picked = logits[target] - peak;
-  // Sums in blocks, or a long row's small terms would be lost to rounding.
-  constexpr int64_t kStretch = 512;
-  double total = 0;
-  for (int64_t at = 0; at < size; at += kStretch) {
-    total += Sum(Chunk(at, kStretch, size).count, [&](Lanes l) TEMPER_INLINE {
-      const Vec term = Exp(l.Load(logits + at) - Splat(peak));
-      if (weight != nullptr) l.Store(term, logits + at);
-      return term;
-    });
-  }
-  if (weight != nullptr) {
-    const Vec factor = Splat(static_cast<float>(*weight / total));
-    ForLanes(size, [&](Lanes l) TEMPER_INLINE {
-      l.Store(l.Load(logits) * factor, logits);
-    });
-    logits[target] -= *weight;
-  }
-  return static_cast<float>(picked - math::Log(total));
-}
-
 void Update(const AdamWRun run, Range part, const AdamWFactors f) {
   ForLanes(part.count, [&](Lanes l) TEMPER_INLINE {
     l.at += part.begin;
@@ -433,15 +404,6 @@ class VectorRowKernels final : public RowKernels {
                         hn::BitCast(kFloats, hn::LoadU(kWords, kept.data()))),
                 out[row]);
       });
-    });
-  }
-
-  void CrossEntropy(View logits, const int32_t* targets, const float* weights,
-                    float* log_probabilities) override {
-    ForRows(logits, [=](int64_t row) {
-      log_probabilities[row] =
-          RowCrossEntropy(logits[row], logits.columns, targets[row],
-                          weights == nullptr ? nullptr : weights + row);
     });
   }
 

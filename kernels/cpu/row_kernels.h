@@ -78,9 +78,6 @@ class RowKernels {
   virtual void Dropout(View x, float probability, uint64_t module_key,
                        const int64_t* token_keys, View out) = 0;
 
-  virtual void CrossEntropy(View logits, const int32_t* targets,
-                            const float* weights, float* log_probabilities) = 0;
-
   // Writes each row's sum of squares, and returns the number of zeros in `x`.
   virtual int64_t Summarize(View x, float* row_squares) = 0;
 

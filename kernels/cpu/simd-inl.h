@@ -10,9 +10,11 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "hwy/highway.h"
+#include "kernels/four_bit.h"
 
 // For lambdas in inner loops, whose vectors must stay in registers.
 #define TEMPER_INLINE __attribute__((always_inline))
@@ -139,6 +141,29 @@ HWY_INLINE float Sum(int64_t size, Term term) {
   return Total(sums);
 }
 
+// The same for a run as long as a vocabulary. It sums in stretches, or the
+// small terms would be lost to rounding.
+template <typename Term>
+HWY_INLINE double LongSum(int64_t size, Term term) {
+  constexpr int64_t kStretch = 512;
+  double total = 0;
+  for (int64_t at = 0; at < size; at += kStretch) {
+    total += Sum(HWY_MIN(size - at, kStretch), [&](Lanes l) TEMPER_INLINE {
+      return term(Lanes{at + l.at, l.count});
+    });
+  }
+  return total;
+}
+
+HWY_INLINE float Largest(const float* run, int64_t size) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  Vec peaks = Splat(kLowest);
+  ForLanes(size, [&](Lanes l) TEMPER_INLINE {
+    peaks = hn::Max(peaks, l.Pad(l.Load(run), kLowest));
+  });
+  return hn::ReduceMax(kFloats, peaks);
+}
+
 // Returns e^x within 2 units in the last place, and 0 where that would be
 // subnormal. Requires x < 88.
 HWY_INLINE Vec Exp(Vec x) {
@@ -164,6 +189,19 @@ HWY_INLINE Vec Exp(Vec x) {
 HWY_INLINE Vec Sigmoid(Vec x) {
   const Vec small = Exp(hn::Neg(hn::Abs(x)));
   return hn::IfThenElse(x < Splat(0), small, Splat(1)) / (Splat(1) + small);
+}
+
+// Rounds a decoded weight.
+HWY_INLINE Vec Round(Vec x, FourBitRounding rounding) {
+  if (rounding == FourBitRounding::kFloat16) {
+    const hn::Rebind<hwy::float16_t, Floats> halves;
+    return hn::PromoteTo(kFloats, hn::DemoteTo(halves, x));
+  }
+  if (rounding == FourBitRounding::kFloat32) return x;
+  const auto bits = hn::BitCast(kWords, x);
+  const auto odd = hn::ShiftRight<16>(bits) & hn::Set(kWords, 1);
+  return hn::BitCast(kFloats, (bits + odd + hn::Set(kWords, 0x7fff)) &
+                                  hn::Set(kWords, 0xffff0000));
 }
 
 }  // namespace temper::kernels::cpu::HWY_NAMESPACE

@@ -60,6 +60,8 @@ struct Stored {
   const float* scales = nullptr;
   // For kBlockScaled: the whole matrix's format.
   const BlockScaledFormat* scaled = nullptr;
+  // For kPacked: the whole matrix's format.
+  const PackedFormat* packed = nullptr;
 
   Stored Block(Range down, Range across) const {
     Stored block = *this;
@@ -96,6 +98,12 @@ struct Operand {
         transposed ? stored.Block(across, down) : stored.Block(down, across),
         transposed};
   }
+};
+
+// `left` is fp32.
+struct Operands {
+  Operand left;
+  Operand right;
 };
 
 }  // namespace temper::kernels::cpu

@@ -67,6 +67,8 @@ struct FlashOffsets {
 std::optional<FlashOffsets> ForFlash(Device& device, const Qkv& qkv,
                                      const AttentionOptions& options) {
   const int64_t size = options.head_dim;
+  // The reference kernel gathers a paged cache's blocks, and then calls again.
+  if (!options.block_table.empty()) return std::nullopt;
   if (qkv.query.scalar_type() != at::kBFloat16 || qkv.query.numel() == 0 ||
       size % 8 != 0 || (size > 192 && size != 256)) {
     return std::nullopt;
@@ -272,6 +274,17 @@ class GpuKernels final : public Kernels {
                              Elements<int64_t>(keys, x.size(0)),
                              ViewOf(out)});
     return out;
+  }
+
+  Tensor Sample(const Tensor& logits, absl::Span<const Draw> draws) override {
+    CHECK_LE(logits.size(1), 1 << gpu::Sample::kColumnBits);
+    const int64_t rows = logits.size(0);
+    const Tensor uploaded = gpu_.Upload(BytesOf(draws));
+    Tensor tokens = logits.new_empty({rows}, at::kInt);
+    gpu_.Launch(gpu::Sample{{ViewOf(logits)},
+                            static_cast<const Draw*>(uploaded.const_data_ptr()),
+                            static_cast<int32_t*>(tokens.data_ptr())});
+    return tokens;
   }
 
   Tensor CrossEntropy(const Tensor& logits, const Tensor& targets,

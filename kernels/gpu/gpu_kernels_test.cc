@@ -330,6 +330,18 @@ TEST_P(GpuKernelsTest, RecurrentLayers) {
   });
 }
 
+TEST_P(GpuKernelsTest, Sample) {
+  const std::vector<Draw> draws = {
+      {}, {{0.1}, 0.3}, {{1, 20}, 0.7}, {{0.2, 0, 0.6, 0.01}, 0.9}};
+  for (const int64_t columns : {5, 700, 9001}) {
+    const Tensor logits = Samples().Values({4, columns}, 30).to(GetParam());
+    EXPECT_TRUE(kernels_->Sample(logits.to(gpu_->id()), draws)
+                    .cpu()
+                    .equal(MakeReferenceKernels()->Sample(logits, draws)))
+        << columns;
+  }
+}
+
 TEST_P(GpuKernelsTest, CrossEntropy) {
   // The second mean would overflow an exponential.
   for (const float mean : {0.0F, 300.0F}) {

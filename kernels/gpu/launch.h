@@ -5,14 +5,16 @@
 
 #include <variant>
 
-#include "kernels/gpu/layer_kernels.h"   // IWYU pragma: export
-#include "kernels/gpu/weight_kernels.h"  // IWYU pragma: export
+#include "kernels/gpu/layer_kernels.h"    // IWYU pragma: export
+#include "kernels/gpu/sampling_kernel.h"  // IWYU pragma: export
+#include "kernels/gpu/weight_kernels.h"   // IWYU pragma: export
 
 namespace temper::kernels::gpu {
 
-using AnyKernel = std::variant<Normalize, NormalizeBackward, GainGradient,
-                               Rotate, SwiGlu, SwiGluBackward, Dropout,
-                               CrossEntropy, Squares, AdamW, Dequantize>;
+using AnyKernel =
+    std::variant<Normalize, NormalizeBackward, GainGradient, Rotate, SwiGlu,
+                 SwiGluBackward, Dropout, CrossEntropy, Sample, Squares, AdamW,
+                 Dequantize>;
 
 // Queues `kernel` on `stream`, a cudaStream_t of the current GPU. A failure is
 // left for cudaGetLastError. Only --config=cuda defines it.

@@ -8,6 +8,7 @@
 #include "models/attention_backend.h"
 #include "models/components/block.h"
 #include "models/components/qkv_projection.h"
+#include "models/decode_cache.h"
 
 namespace temper::models {
 namespace {
@@ -75,7 +76,7 @@ class Attention final : public Component {
       TakeFromEncoder(*pass.encoder, tape, qkv);
     } else if (pass.cache != nullptr) {
       const void* owner = shared_kv_;
-      pass.cache->AppendKeysAndValues(owner ? owner : this, qkv);
+      pass.cache->AppendKeysAndValues(pass, owner ? owner : this, qkv);
     }
     qkv.sinks = Sinks();
     const Tensor heads = Backend(pass).Forward(pass, options_, qkv, tape);

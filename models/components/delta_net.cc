@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "base/math.h"
-#include "models/attention_backend.h"
 #include "models/components/block.h"
+#include "models/decode_cache.h"
 
 namespace temper::models {
 namespace {
@@ -58,7 +58,8 @@ class DeltaNet final : public Component {
     std::vector<Tensor> states;
     if (pass.cache != nullptr) {
       states = pass.cache->States(
-          this, {sizes_.value_heads, sizes_.key_dim, sizes_.value_dim}, x);
+          this, {sizes_.value_heads, sizes_.key_dim, sizes_.value_dim},
+          x.options().dtype(at::kFloat));
     }
     const Tensor heads =
         k.DeltaRule({k.Glu(Gate::kSilu, (*conv_)(pass, qkv, tape), {}),

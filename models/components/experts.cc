@@ -107,9 +107,7 @@ class Experts final : public Component {
 
  private:
   static Pass Sorted(const Pass& pass, const Routes& routes) {
-    return {.kernels = pass.kernels,
-            .decode = pass.decode,
-            .experts = routes.groups};
+    return {.kernels = pass.kernels, .experts = routes.groups};
   }
 
   Parameter& UpBias() const { return *biases_->parameters()[0]; }

@@ -362,7 +362,7 @@ Tensor Decoding::HiddenStates(
     absl::Span<const DecodeCache::Chunk> chunks) const {
   std::vector<AttentionSpan> spans;
   int64_t begin = 0;
-  for (const auto [clip, count] : chunks) {
+  for (const auto [clip, count, following] : chunks) {
     spans.push_back({std::exchange(begin, begin + count), count,
                      clips_[clip].key_begin, clips_[clip].key_count});
   }

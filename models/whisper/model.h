@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "models/attention_backend.h"
 #include "models/builder.h"
+#include "models/decode_cache.h"
 #include "models/model_spec.h"
 
 namespace temper::models::whisper {
@@ -34,7 +35,7 @@ class Decoding {
            std::vector<int> adapters);
 
   // Returns the hidden states of `tokens`. `pass` comes from
-  // DecodeCache::Advance with `chunks`, whose sequences are the clips.
+  // DecodeCache::Advance. `chunks` are its chunks, with clips as the sequences.
   at::Tensor HiddenStates(Pass pass, absl::Span<const int32_t> tokens,
                           absl::Span<const DecodeCache::Chunk> chunks) const;
 

@@ -129,7 +129,7 @@ TEST_P(WhisperTest, DecodingInChunksGivesTheSameLogProbs) {
   const std::vector<float> expected = Run(*fused_, 1, 1, false);
   const absl::Span<const int32_t> tokens = documents_[1];
   const Decoding decoding(model_, *fused_, features_, 80, {});
-  DecodeCache cache({0, std::ssize(tokens)});
+  DecodeCache cache;
   Pass pass{.kernels = fused_.get()};
   std::vector<float> found;
   for (size_t i = 0; i + 1 < tokens.size(); ++i) {

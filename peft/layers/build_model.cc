@@ -22,7 +22,7 @@ using models::Pass;
 using models::Tape;
 
 // Runs the base layer on all tokens, then each adapter on the tokens routed to
-// it.
+// it. A token gets the bits that its adapter alone would give.
 class RoutedLayer final : public Layer {
  public:
   // An adapter that leaves this module alone has a null layer.
@@ -32,18 +32,28 @@ class RoutedLayer final : public Layer {
 
   at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* /*tape*/,
                      const at::Tensor& addend) override {
-    at::Tensor y = base_->Forward(pass, x, nullptr, addend);
     const std::vector<int>& route = pass.adapters;
     const int64_t tokens = std::ssize(route);
+    const int first = route.empty() ? -1 : route.front();
+    if (std::ranges::count(route, first) == tokens) {
+      return LayerOf(first).Forward(pass, x, nullptr, addend);
+    }
+    at::Tensor y = (*base_)(pass, x, nullptr);
     for (int64_t begin = 0, end = 0; begin < tokens; begin = end) {
       while (end < tokens && route[end] == route[begin]) ++end;
-      if (route[begin] < 0 || adapted_[route[begin]] == nullptr) continue;
       // A norm over heads has several rows a token.
       const int64_t rows = x.size(0) / tokens;
       const auto own = [&](const at::Tensor& all) {
         return all.defined() ? all.slice(0, begin * rows, end * rows) : all;
       };
-      adapted_[route[begin]]->ApplyAdapter(pass, own(x), own(addend), own(y));
+      Layer& layer = LayerOf(route[begin]);
+      if (&layer == base_.get()) {
+        if (addend.defined()) pass.kernels->Add(own(addend), own(y));
+      } else if (layer.parameters().front() == base_->parameters().front()) {
+        layer.ApplyAdapter(pass, own(x), own(addend), own(y));
+      } else {
+        own(y).copy_(layer.Forward(pass, own(x), nullptr, own(addend)));
+      }
     }
     return y;
   }
@@ -64,6 +74,10 @@ class RoutedLayer final : public Layer {
   }
 
  private:
+  Layer& LayerOf(int adapter) const {
+    return adapter >= 0 && adapted_[adapter] ? *adapted_[adapter] : *base_;
+  }
+
   const std::unique_ptr<Layer> base_;
   const std::vector<std::unique_ptr<Layer>> adapted_;
 };

@@ -18,7 +18,9 @@ using models::Tape;
 class LoraLayer : public models::Layer {
  public:
   LoraLayer(const AdaptedModule& adapted, const LoraParameters& parameters)
-      : adapted_(adapted), p_(parameters) {}
+      : adapted_(adapted), p_(parameters) {
+    p_.a->reads_value = p_.b->reads_value = true;
+  }
 
   std::vector<Parameter*> parameters() const override {
     std::vector<Parameter*> all = {p_.weight, p_.bias, p_.a, p_.b,
@@ -62,7 +64,12 @@ class LoraLayer : public models::Layer {
 // The update is a second term of the base product, and costs no pass over y.
 class LoraLinear final : public LoraLayer {
  public:
-  using LoraLayer::LoraLayer;
+  LoraLinear(const AdaptedModule& adapted, const LoraParameters& parameters)
+      : LoraLayer(adapted, parameters) {
+    for (Parameter* matrix : {p_.weight, p_.a, p_.b}) {
+      matrix->product = Parameter::Product::kTransposed;
+    }
+  }
 
   at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
                      const at::Tensor& addend) override {
@@ -89,11 +96,15 @@ class LoraLinear final : public LoraLayer {
     }
   }
 
+  // Goes on with the base's sums, so that the bits are those of Forward. That
+  // is too late once a bias has been added.
   void ApplyAdapter(const Pass& pass, const at::Tensor& x,
-                    const at::Tensor& /*addend*/,
-                    const at::Tensor& y) override {
-    pass.kernels->Add(
-        pass.Matmul({{Low(pass, x), p_.b->matrix().Transposed()}}), y);
+                    const at::Tensor& addend, const at::Tensor& y) override {
+    if (p_.bias != nullptr) return Layer::ApplyAdapter(pass, x, addend, y);
+    pass.kernels->Matmul({{Low(pass, x), p_.b->matrix().Transposed()}}, y,
+                         {.accumulate = true,
+                          .addend = addend,
+                          .always_fp32 = p_.weight->source.storage.is_int8()});
   }
 
  private:
@@ -107,7 +118,9 @@ class LoraEmbedding final : public LoraLayer {
  public:
   LoraEmbedding(const AdaptedModule& adapted, const LoraParameters& parameters,
                 int64_t padding_index)
-      : LoraLayer(adapted, parameters), padding_index_(padding_index) {}
+      : LoraLayer(adapted, parameters), padding_index_(padding_index) {
+    p_.weight->reads_value = true;
+  }
 
   at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
                      const at::Tensor& /*addend*/) override {

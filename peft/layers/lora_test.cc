@@ -296,8 +296,7 @@ TEST_P(AdaptedModelTest, AMixedBatchGivesEachDocumentItsOwnAdapter) {
       pass.adapters.insert(pass.adapters.end(), document.size(), adapter);
     }
   }
-  EXPECT_LT(MaxGap(LogProbs(Build(build_spec)->model, pass, documents), alone),
-            kTolerance);
+  EXPECT_EQ(LogProbs(Build(build_spec)->model, pass, documents), alone);
 }
 
 // The tests that run without LibTorch plan their adapters on TestTree.

@@ -15,7 +15,7 @@ Run it from the repository root, on an otherwise idle machine:
   benchmark.py train --full --cutoff-len 64 --micro-batch-size 1 --ranks 4 \\
       --run temper-ranks temper          peak memory a rank
   benchmark.py dpo
-  benchmark.py generate
+  benchmark.py generate --bf16 --answers 32 --run temper transformers-bf16
   benchmark.py tokenize --rows 100000 1000000
   benchmark.py sample-speech
   benchmark.py read-speech --codec wav

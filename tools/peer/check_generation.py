@@ -9,6 +9,7 @@ import reference
 import sample_data
 import torch
 from support import (
+    FIXTURES,
     REAL_MODEL,
     Case,
     Json,
@@ -54,8 +55,10 @@ def encode(tokenizer: Any, prompt: Json) -> list[int]:
     return list(chat["input_ids"])
 
 
-def compare(source: str | Path, prompts: list[Json], case: Case) -> None:
-    job = case.job(model=source, max_new_tokens=NEW_TOKENS)
+def compare(
+    source: str | Path, prompts: list[Json], case: Case, **options: Any
+) -> None:
+    job = case.job(model=source, max_new_tokens=NEW_TOKENS, **options)
     ours = job.results(
         "generate", prompts=write_jsonl(case.folder / "p.jsonl", prompts)
     )
@@ -63,7 +66,11 @@ def compare(source: str | Path, prompts: list[Json], case: Case) -> None:
     model = reference.load_model(source).eval()
     # Under LongRoPE, Transformers' answers depend on the rest of their batch.
     batches = [[ids] for ids in prompt_ids] if source != REAL_MODEL else [prompt_ids]
-    theirs = [a for ids in batches for a in reference.generate(model, ids, NEW_TOKENS)]
+    theirs = [
+        a
+        for ids in batches
+        for a in reference.generate(model, ids, NEW_TOKENS, **options)
+    ]
 
     pairs = list(zip(ours, theirs, strict=True))
     equal = sum(a["generated_tokens"] == b["generated_tokens"] for a, b in pairs)
@@ -88,6 +95,9 @@ def main() -> None:
         fixture.name: partial(compare, fixture, tiny_prompts())
         for fixture in dense_fixtures()
     }
+    cases["repetition_penalty"] = partial(
+        compare, FIXTURES / "llama", tiny_prompts(), repetition_penalty=1.5
+    )
     cases["SmolLM2"] = partial(compare, REAL_MODEL, real_prompts())
     for path in arguments.data:
         cases[str(path)] = partial(compare, REAL_MODEL, read_jsonl(path))

@@ -203,7 +203,9 @@ def load_result(job: Job, auto_class: Any = None) -> Any:
     return load_model(job.output, auto_class)
 
 
-def generate(model: Any, prompts: list[list[int]], new_tokens: int) -> list[Json]:
+def generate(
+    model: Any, prompts: list[list[int]], new_tokens: int, **options: Any
+) -> list[Json]:
     """Returns each prompt's greedy tokens, through the stop token, and logprobs."""
     batch = padded([{"input_ids": ids[::-1], "labels": []} for ids in prompts])
     output = model.generate(
@@ -214,8 +216,11 @@ def generate(model: Any, prompts: list[list[int]], new_tokens: int) -> list[Json
         max_new_tokens=new_tokens,
         output_logits=True,
         return_dict_in_generate=True,
+        **options,
     )
-    logprobs, tokens = torch.stack(output.logits, 1).log_softmax(-1).max(-1)
+    tokens = output.sequences[:, -len(output.logits) :]
+    everything = torch.stack(output.logits, 1).log_softmax(-1)
+    logprobs = everything.gather(2, tokens[..., None])[..., 0]
     stop = model.generation_config.eos_token_id
     answers = []
     for ids, scores in zip(tokens.tolist(), logprobs, strict=True):

@@ -158,7 +158,7 @@ class SpeechLoader final : public DataLoader {
           inference::Transcribe(speech_, served, generation_,
                                 std::move(requests)));
       for (size_t i = 0; i < transcripts.size(); ++i) {
-        rates.Add(references[i], transcripts[i].text);
+        rates.Add(references[i], transcripts[i].completion.text);
         unfinished +=
             transcripts[i].completion.tokens.back() != speech_.vocabulary.end()
                 ? 1

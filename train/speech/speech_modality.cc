@@ -188,15 +188,17 @@ class SpeechModality final : public Modality {
 
   absl::Status Generate(const Config& config,
                         const inference::ServedModel& served,
+                        inference::AnswerFormat format,
                         std::ostream& out) const override {
-    return inference::PrintTranscripts(config, speech_, served, out);
+    return inference::PrintTranscripts(config, speech_, served, format, out);
   }
 
-  absl::Status Chat(const Config& /*config*/,
-                    const inference::ServedModel& /*served*/,
-                    std::istream& /*in*/,
-                    std::ostream& /*out*/) const override {
-    return Refuse("Whisper does not chat. Use `generate` with prompts=FILE.");
+  absl::StatusOr<const inference::TextModel*> Text(
+      std::string_view use) const override {
+    return Refuse(
+        "Whisper does not chat, so it cannot be used with %s. `generate` "
+        "transcribes the clips of prompts=FILE.",
+        use);
   }
 
   at::Tensor Probe(const models::Model& model,
@@ -212,7 +214,7 @@ class SpeechModality final : public Modality {
     const std::vector<int32_t> tokens = {speech_.vocabulary.start(), 0};
     const std::vector<models::DecodeCache::Chunk> chunks = {
         {0, std::ssize(tokens)}};
-    models::DecodeCache cache({std::ssize(tokens)});
+    models::DecodeCache cache;
     models::Pass pass{.kernels = &kernels};
     cache.Advance(chunks, pass);
     return (*model.head)(pass, decoding.HiddenStates(pass, tokens, chunks),

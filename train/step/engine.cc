@@ -195,7 +195,7 @@ class Engine::MicroBatchState final : public Head {
 
   Share ShareOf(const models::Readout& readout) const {
     const std::vector<int32_t>& positions = readout.positions;
-    Share share;
+    Share share{{.temperature = readout.temperature}};
     share.first =
         std::ranges::lower_bound(positions, own_.begin) - positions.begin();
     for (size_t i = share.first;

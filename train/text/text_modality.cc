@@ -99,6 +99,7 @@ class TextModality final : public Modality {
 
   absl::Status Generate(const Config& config,
                         const inference::ServedModel& served,
+                        inference::AnswerFormat format,
                         std::ostream& out) const override {
     if (served.choice.base.scores()) {
       return inference::PrintScores(config, config.data, text_, served, out);
@@ -107,18 +108,12 @@ class TextModality final : public Modality {
       served.rank->Say(text_.encoder.FallbackNotice());
     }
     return inference::PrintAnswers(config, config.data.columns, text_, served,
-                                   out);
+                                   format, out);
   }
 
-  absl::Status Chat(const Config& config, const inference::ServedModel& served,
-                    std::istream& in, std::ostream& out) const override {
-    if (served.choice.base.scores()) {
-      return Refuse(
-          "These weights score text and write none. Use `generate` for their "
-          "scores, or set adapter=none.");
-    }
-    served.rank->Say(text_.encoder.FallbackNotice());
-    return inference::Chat(config, text_, served, in, out);
+  absl::StatusOr<const inference::TextModel*> Text(
+      std::string_view /*use*/) const override {
+    return &text_;
   }
 
   at::Tensor Probe(const models::Model& model,

@@ -1,71 +1,93 @@
-"""Greedy generation for one prompt: tokens a second after the first."""
+"""Sampling answers to several prompts at once. The contestants take turns."""
 
 import argparse
-import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from support import Job, Json
+from support import Job, Json, write_jsonl
 
-from benchmarks.process import measure, measure_peer, measure_trainer
+from benchmarks.process import Usage, measure, measure_peer, measure_trainer
 from benchmarks.report import spread
 
-PROMPT = "Here is a very long story about a lighthouse keeper. Chapter one. It was"
+# The prompts have equal lengths, and share at most their first token.
+PROMPT = (
+    "{:02d}. Here is a very long story about a lighthouse keeper. Chapter one. It was"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--new-tokens", type=int, default=128, help="at most")
-    parser.add_argument("--repeats", type=int, default=3, help="runs a contestant")
-    parser.add_argument("--gguf", type=Path, help="the model at 16 bits, for llama.cpp")
+    add = parser.add_argument
+    add("--answers", type=int, default=1, help="at once")
+    add("--new-tokens", type=int, default=128, help="in each answer, at most")
+    add("--repeats", type=int, default=3, help="runs a contestant")
+    add("--gguf", type=Path, help="the model at 16 bits, for llama.cpp")
+    add("--llama-python", help="a Python that has llama-cpp-python, for llama.cpp")
 
 
-def temper(job: Job, arguments: argparse.Namespace) -> Json:
-    rates = []
-    for _ in range(arguments.repeats):
-        # The difference between the two runs leaves out loading and the prompt.
-        short = measure_trainer(job.but(max_new_tokens=1), "generate")
-        long = measure_trainer(job, "generate")
-        tokens = len(long.results[0]["generated_tokens"])
-        rates.append((tokens - 1) / (long.seconds - short.seconds))
-    return {"tokens/s": spread(rates), "tokens": tokens, "peak MiB": long.peak_mib}
-
-
-def transformers(job: Job, arguments: argparse.Namespace) -> Json:
-    job = job.but(repeats=arguments.repeats)
-    usage = measure_peer(job, "peer_generation", tuned=True)
+def figures(usage: Usage, tokens: int, seconds: float) -> Json:
     return {
-        "tokens/s": spread((r["tokens"] - 1) / r["seconds"] for r in usage.results),
-        "tokens": usage.results[0]["tokens"],
+        "tokens/s": tokens / seconds,
+        "tokens/s with start-up": tokens / usage.seconds,
         "peak MiB": usage.peak_mib,
     }
 
 
-def llama_cpp(job: Job, arguments: argparse.Namespace) -> Json:
-    if not (arguments.gguf and shutil.which("llama-bench")):
-        raise SystemExit("llama.cpp needs --gguf, and llama-bench on the PATH.")
-    options = {
-        "--model": arguments.gguf,
-        "--threads": arguments.threads,
-        "--n-prompt": 0,
-        "--n-gen": arguments.new_tokens,
-        "--repetitions": arguments.repeats,
-        "--output": "jsonl",
-    }
-    words = [str(word) for option in options.items() for word in option]
-    usage = measure(job, ["llama-bench", *words], {})
-    return {
-        "tokens/s": spread(usage.results[0]["samples_ts"]),
-        "tokens": arguments.new_tokens,
-        "peak MiB": usage.peak_mib,
-    }
+def temper(
+    job: Job, texts: list[str], _: argparse.Namespace, **settings: object
+) -> Json:
+    job = job.but(**settings)
+    start_up = measure_trainer(job.but(prompt="a", max_new_tokens=1), "generate")
+    prompts = write_jsonl(job.folder / "p.jsonl", [{"prompt": text} for text in texts])
+    usage = measure_trainer(job.but(prompts=prompts), "generate")
+    tokens = sum(len(line["generated_tokens"]) for line in usage.results)
+    return figures(usage, tokens, usage.seconds - start_up.seconds)
 
 
-CONTESTANTS = {"temper": temper, "transformers": transformers, "llama.cpp": llama_cpp}
+def transformers(job: Job, texts: list[str], _: argparse.Namespace, bf16: bool) -> Json:
+    usage = measure_peer(job.but(texts=texts, bf16=bf16), "peer_generation", tuned=True)
+    return figures(usage, **usage.results[0])
+
+
+def llama_cpp(
+    job: Job, texts: list[str], arguments: argparse.Namespace, flash: int
+) -> Json:
+    if not (arguments.gguf and arguments.llama_python):
+        raise SystemExit("llama.cpp needs --gguf and --llama-python.")
+    [line] = job.results("generate", prompt=texts[0], max_new_tokens=1)
+    length = len(line["prompt_tokens"])
+    job = job.but(texts=texts, gguf=arguments.gguf, prompt_tokens=length, flash=flash)
+    script = Path(__file__).with_name("peer_llama.py")
+    usage = measure(
+        job, [arguments.llama_python, str(script), str(job.write_config())], {}
+    )
+    return figures(usage, **usage.results[0])
+
+
+CONTESTANTS: dict[str, Callable[[Job, list[str], argparse.Namespace], Json]] = {
+    "temper": temper,
+    "temper-fp32": partial(temper, bf16=False),
+    "temper-4bit": partial(temper, quant_config="bnb"),
+    "transformers": partial(transformers, bf16=False),
+    "transformers-bf16": partial(transformers, bf16=True),
+    "llama.cpp": partial(llama_cpp, flash=0),
+    "llama.cpp-flash": partial(llama_cpp, flash=1),
+}
 DEFAULT_CONTESTANTS = ["temper", "transformers"]
 
 
 def run(job: Job, arguments: argparse.Namespace) -> Json:
-    job = job.but(prompt=PROMPT, max_new_tokens=arguments.new_tokens)
+    job = job.but(max_new_tokens=arguments.new_tokens, temperature=1)
     # Fetches the model and brings it into the page cache.
-    job.run("generate", max_new_tokens=1)
-    results = {name: CONTESTANTS[name](job, arguments) for name in arguments.run}
-    return {"contestants": results}
+    job.run("generate", prompt="a", max_new_tokens=1)
+    texts = [PROMPT.format(i) for i in range(arguments.answers)]
+    rounds = [
+        {name: CONTESTANTS[name](job, texts, arguments) for name in arguments.run}
+        for _ in range(arguments.repeats)
+    ]
+    return {
+        "contestants": {
+            name: {key: spread(one[name][key] for one in rounds) for key in first}
+            for name, first in rounds[0].items()
+        }
+    }

@@ -1,4 +1,4 @@
-"""Transformers' greedy generation, timed without its first token."""
+"""Transformers' sampling of a batch of answers."""
 
 import json
 import time
@@ -14,19 +14,18 @@ def main() -> None:
     dtype = torch.bfloat16 if settings["bf16"] else torch.float32
     model = AutoModelForCausalLM.from_pretrained(settings["model"], dtype=dtype)
     tokenizer = AutoTokenizer.from_pretrained(settings["model"])
-    prompt = tokenizer(settings["prompt"], return_tensors="pt")
-
-    def generate(limit: int) -> tuple[int, float]:
-        start = time.monotonic()
-        with torch.inference_mode():
-            ids = model.generate(**prompt, do_sample=False, max_new_tokens=limit)
-        return ids.shape[1] - prompt["input_ids"].shape[1], time.monotonic() - start
-
-    generate(2)
-    for _ in range(settings["repeats"]):
-        _, first = generate(1)
-        tokens, seconds = generate(settings["max_new_tokens"])
-        print(json.dumps({"tokens": tokens, "seconds": seconds - first}))
+    prompts = tokenizer(settings["texts"], return_tensors="pt")
+    start = time.monotonic()
+    with torch.inference_mode():
+        ids = model.generate(
+            **prompts,
+            do_sample=True,
+            top_k=0,
+            max_new_tokens=settings["max_new_tokens"],
+            eos_token_id=None,
+        )
+    tokens = ids[:, prompts["input_ids"].shape[1] :].numel()
+    print(json.dumps({"tokens": tokens, "seconds": time.monotonic() - start}))
 
 
 if __name__ == "__main__":
