@@ -109,7 +109,7 @@ class Server {
 TEST(ServeTest, GivesTheAnswersOfGenerateForEachAdapter) {
   const Workbench bench;
   bench.Train("a", {"peft_config=lora", "learning_rate=1e-2"});
-  const Words adapters = {"lora_paths={mine: a}"};
+  const Words adapters = {"lora_paths=[mine=a]"};
   Server server(bench, adapters);
   ASSERT_THAT(server.url(),
               testing::MatchesRegex("http://127.0.0.1:[0-9]+/v1"));
