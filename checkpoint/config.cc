@@ -48,7 +48,8 @@ void OutputConfig::Declare(registry::Fields& f) {
         "Also saves when the last save is this old. 0 or null turns that off.")
       .AtLeast(0);
   f.Add("save_total_limit", &save_total_limit,
-        "Keeps only this many checkpoints, the newest.")
+        "Keeps only this many checkpoints: the newest, and the best if that is "
+        "tracked.")
       .AtLeast(1);
   f.Add("save_ckpt_as_hf", &save_ckpt_as_hf,
         "Also puts an export in each checkpoint's `hf_model` folder.");

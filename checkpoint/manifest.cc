@@ -103,8 +103,7 @@ absl::StatusOr<RunRecord> Verify(const fs::path& folder,
   // The manifest has no checksum, so its step is checked against the metrics.
   ABSL_ASSIGN_OR_RETURN(const std::string metrics,
                         io::ReadFile(folder / kMetricsFile));
-  if (const auto done = std::ranges::count(metrics, '\n');
-      done != record.step) {
+  if (const auto done = StepsIn(metrics); done != record.step) {
     return Refuse("%s says step %d, but %s has %d.", kManifestFile, record.step,
                   kMetricsFile, done);
   }

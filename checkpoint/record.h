@@ -25,6 +25,11 @@ inline constexpr char kWeightsDigestKey[] =
 // Present in `resolved` if the run trained on conversations.
 inline constexpr char kConversationsKey[] = "has_conversations";
 
+// In `resolved`: the best evaluated step so far, and the step whose weights are
+// a finished run's result, if that is not its last.
+inline constexpr char kBestStepKey[] = "best_step";
+inline constexpr char kResultStepKey[] = "result_step";
+
 struct RunRecord {
   using Facts = std::map<std::string, std::string>;
 

@@ -355,17 +355,40 @@ absl::Status RunFolder::MakeRoomForResult() const {
   return rank_.world().Barrier();
 }
 
-absl::Status RunFolder::RemoveOldCheckpoints(int64_t step) const {
+absl::Status RunFolder::RemoveOldCheckpoints(int64_t step,
+                                             int64_t spared) const {
   if (!rank_.leads() || !config_.save_total_limit) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> steps,
                         CheckpointSteps(path_));
-  int kept = 0;
+  int kept = spared > 0 && spared != step ? 2 : 1;
   for (const int64_t old : steps) {
-    if (old <= step && ++kept > *config_.save_total_limit) {
+    if (old < step && old != spared && ++kept > *config_.save_total_limit) {
       ABSL_RETURN_IF_ERROR(io::Remove(CheckpointPath(path_, old)));
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status RunFolder::BringCheckpoint(int64_t step) const {
+  const Checkpoint& start = start_.value();
+  const fs::path from = step == start.record.step
+                            ? start.folder
+                            : CheckpointPath(start.folder / "..", step);
+  ABSL_RETURN_IF_ERROR(VerifyCheckpoint(from, rank_.world()).status());
+  const auto copy = [&]() -> absl::Status {
+    const fs::path to = CheckpointPath(path_, step);
+    if (!rank_.leads() || SameFolder(from, to)) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(io::AtomicFolder folder,
+                          io::AtomicFolder::Create(to));
+    std::error_code error;
+    for (const auto& entry : fs::recursive_directory_iterator(from, error)) {
+      if (!io::IsFile(entry)) continue;
+      ABSL_RETURN_IF_ERROR(io::CopyFile(
+          entry, folder.staging() / entry.path().lexically_relative(from)));
+    }
+    return folder.Commit();
+  };
+  return rank_.ShareError(copy());
 }
 
 absl::Status RunFolder::MarkFinished(const RunRecord& record) const {

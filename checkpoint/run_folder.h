@@ -84,8 +84,13 @@ class RunFolder {
   // Removes an extended run's old result, just before the new one is written.
   absl::Status MakeRoomForResult() const;
 
-  // Applies `save_total_limit`, once the checkpoint of `step` is whole.
-  absl::Status RemoveOldCheckpoints(int64_t step) const;
+  // Applies `save_total_limit`, once the checkpoint of `step` is whole. That of
+  // `spared` stays, and counts towards the limit.
+  absl::Status RemoveOldCheckpoints(int64_t step, int64_t spared) const;
+
+  // Makes sure that the folder has the checkpoint of `step`, an earlier one of
+  // the run that start() is from. Copies it if that run was elsewhere.
+  absl::Status BringCheckpoint(int64_t step) const;
 
   absl::Status MarkFinished(const RunRecord& record) const;
 

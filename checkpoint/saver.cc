@@ -40,13 +40,15 @@ absl::Status Saver::Save(const RunState& state) {
   last_ = Checkpoint{path, record};
   last_time_ = Clock::now();
   return lost_folder_ ? absl::OkStatus()
-                      : folder_.RemoveOldCheckpoints(record.step);
+                      : folder_.RemoveOldCheckpoints(record.step, kept_step_);
 }
 
 absl::Status Saver::SaveIfDue(const RunState& state, int64_t steps_per_epoch) {
   const RunRecord& record = state.record;
   const std::optional<int64_t> interval = config_.SaveInterval(steps_per_epoch);
-  if (interval && record.step % *interval == 0) return Save(state);
+  if (record.step == kept_step_ || (interval && record.step % *interval == 0)) {
+    return Save(state);
+  }
   // Clocks differ between ranks, so the leader decides.
   const std::chrono::duration<double, std::ratio<60>> limit(
       config_.save_minutes.value_or(0));

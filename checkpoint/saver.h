@@ -26,6 +26,10 @@ class Saver {
   // weights file has changed. Call it before trusting what was computed.
   absl::Status CheckFiles() const { return Check(/*weights=*/true); }
 
+  // From now on, the checkpoint of `step` is spared from `save_total_limit`,
+  // and SaveIfDue writes it if the run is at that step.
+  void Keep(int64_t step) { kept_step_ = step; }
+
   // Call it after each step.
   absl::Status SaveIfDue(const RunState& state, int64_t steps_per_epoch);
 
@@ -51,6 +55,7 @@ class Saver {
   std::optional<Checkpoint> last_ = folder_.start();
   Clock::time_point last_time_ = Clock::now();
   bool lost_folder_ = false;
+  int64_t kept_step_ = 0;
 };
 
 }  // namespace temper::checkpoint

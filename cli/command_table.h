@@ -20,6 +20,8 @@ using TextCommand =
 struct Command {
   std::string_view name;
   std::string_view summary;
+  // What the help says beyond that, in lines of at most 80 characters.
+  std::string_view details;
   // What follows the name in the help's example.
   std::string_view example;
   // The keys that matter most, with spaces between.

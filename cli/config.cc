@@ -65,6 +65,8 @@ void Config::Declare(registry::Fields& f) {
   schedule.Declare(f);
   optimization.Declare(f);
   objective.Declare(f);
+  online.Declare(f);
+  evaluation.Declare(f);
   compute.Declare(f);
   mesh.Declare(f);
   output.Declare(f);
@@ -76,7 +78,11 @@ void Config::Declare(registry::Fields& f) {
 
 absl::Status Config::Validate() const {
   ABSL_RETURN_IF_ERROR(data.Validate());
-  ABSL_RETURN_IF_ERROR(schedule.Validate());
+  ABSL_RETURN_IF_ERROR(online.Validate());
+  // Where one size counts prompts and the other answers, any two go together.
+  data::ScheduleConfig steps = schedule;
+  if (online.samples()) steps.micro_batch_size = 1;
+  ABSL_RETURN_IF_ERROR(steps.Validate());
   ABSL_RETURN_IF_ERROR(generation.Validate());
   ABSL_RETURN_IF_ERROR(registry::Validate(mesh));
   ABSL_RETURN_IF_ERROR(compute.Recomputation().status());
@@ -107,6 +113,7 @@ absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args) {
     return Refuse("%s%s", parsed.message(), KeyHints(given));
   }
   FindOverrides(given, "", config.overridden);
+  config.given = given;
   ChooseEvaluation(config);
   ABSL_RETURN_IF_ERROR(config.Validate());
   config.model.model = io::ExpandHome(config.model.model);
@@ -116,6 +123,22 @@ absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args) {
     if (path->has_value()) *path = io::ExpandHome(**path);
   }
   return config;
+}
+
+std::string_view OnlineTaskOf(const Config& config) {
+  if (!config.online.rewards.empty()) return "grpo";
+  return config.online.teacher_model ? "distill" : "";
+}
+
+void UseOnlineDefaults(Config& config) {
+  // A supervised run's run.yaml records the 0 that is the default elsewhere.
+  if (config.generation.temperature == 0 &&
+      !config.overridden.contains("temperature")) {
+    config.generation.temperature = 1;
+  }
+  if (config.given.Find("learning_rate") == nullptr) {
+    config.optimization.learning_rate = 1e-6;
+  }
 }
 
 }  // namespace temper::cli

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "absl/types/span.h"
 #include "base/status.h"
@@ -39,6 +40,8 @@ struct Config : train::Config {
   ViewConfig view;
   // The dotted keys that the command line set, as opposed to a file.
   std::set<std::string> overridden;
+  // The keys that either of them set, as they were given.
+  registry::Value given;
 
   void Declare(registry::Fields& f);
   absl::Status Validate() const;
@@ -46,6 +49,13 @@ struct Config : train::Config {
 
 // Reads `[CONFIG.yaml] [key=value ...]`. Plugin configs are left as they are.
 absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args);
+
+// Returns `grpo` or `distill` if the config has that command's keys, and else
+// "".
+std::string_view OnlineTaskOf(const Config& config);
+
+// Gives a config for one of those the defaults that TRL has.
+void UseOnlineDefaults(Config& config);
 
 }  // namespace temper::cli
 

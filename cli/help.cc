@@ -25,9 +25,9 @@ std::string Overview() {
 }
 
 std::string Help(const Command& command) {
-  std::string text =
-      absl::StrCat(command.summary, "\n\nExample:\n  ", ProgramName(), " ",
-                   command.name, " ", command.example, "\n");
+  std::string text = absl::StrCat(command.summary, "\n\n", command.details,
+                                  "\n\nExample:\n  ", ProgramName(), " ",
+                                  command.name, " ", command.example, "\n");
   const std::vector<registry::FieldInfo> all = ConfigKeys();
   std::vector<registry::FieldInfo> keys;
   for (const std::string_view key : absl::StrSplit(command.keys, ' ')) {

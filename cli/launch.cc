@@ -30,6 +30,8 @@ struct Preparation {
     const std::filesystem::path file = words.empty() ? "" : words.front();
     if (!command.task.empty()) {
       warning = WarningOfFreshStart(file, command.task, config);
+      if (command.task == "grpo" || command.task == "distill")
+        UseOnlineDefaults(config);
     }
     ABSL_RETURN_IF_ERROR(command.prepare ? command.prepare(file, config)
                                          : ContinueFromAdapter(config));

@@ -26,7 +26,11 @@ std::string NextSteps(const std::filesystem::path& folder,
     absl::StrAppend(&text, program, " generate ", config, " prompts=FILE\n");
   }
   const bool answers = !speech && !base.scores();
-  if (answers) absl::StrAppend(&text, program, " chat ", config, "\n");
+  if (answers) {
+    absl::StrAppend(&text, program, " chat ", config, "\n", program, " serve ",
+                    config, "\n");
+    absl::StrAppend(&text, program, " export ", config, " gguf=tuned.gguf\n");
+  }
   if (tuning.adapter) {
     absl::StrAppend(&text, program, " merge ", config,
                     " peft_config.export_dir=merged\n");
@@ -49,6 +53,11 @@ std::string NextSteps(const std::filesystem::path& folder,
     absl::StrAppend(&text, "  vllm serve ", path, "\n");
   }
   return text;
+}
+
+std::string_view HubTaskOf(const checkpoint::BaseModel& base) {
+  if (base.architecture.takes_audio()) return "automatic-speech-recognition";
+  return base.scores() ? "text-classification" : "text-generation";
 }
 
 }  // namespace temper::cli

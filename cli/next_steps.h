@@ -16,6 +16,9 @@ std::string NextSteps(const std::filesystem::path& folder,
                       const checkpoint::BaseModel& base,
                       const checkpoint::Tuning& tuning);
 
+// Returns the hub's `pipeline_tag` for `base`.
+std::string_view HubTaskOf(const checkpoint::BaseModel& base);
+
 }  // namespace temper::cli
 
 #endif  // TEMPER_CLI_NEXT_STEPS_H_

@@ -7,6 +7,7 @@
 #include "checkpoint/init.h"
 #include "data/batching.h"
 #include "data/converters.h"
+#include "inference/scorers/scorers.h"
 #include "kernels/plugins.h"
 #include "peft/method.h"
 #include "peft/quantization.h"
@@ -32,6 +33,7 @@ constexpr std::string_view kFreeKeys[] = {"config_version",
                                           "eval_dataset",
                                           "eval_size",
                                           "columns",
+                                          "teacher_model",
                                           "custom_chat_template",
                                           "template_date",
                                           "max_steps",
@@ -59,6 +61,7 @@ std::vector<std::string> FreeGroups() {
   registry::Fields fields;
   config.mesh.Declare(fields);
   config.output.Declare(fields);
+  config.evaluation.Declare(fields);
   config.generation.Declare(fields);
   config.serving.Declare(fields);
   config.server.Declare(fields);
@@ -90,7 +93,8 @@ const std::vector<const registry::FamilyBase*>& PluginFamilies() {
           &checkpoint::Inits(),  &kernels::KernelPlugins(),
           &sharding::Backends(), &data::BatchingStrategies(),
           &data::Converters(),   &train::Optimizers(),
-          &train::Schedulers(),  &train::Tasks()};
+          &train::Schedulers(),  &train::Tasks(),
+          &inference::Scorers()};
   return *kFamilies;
 }
 
@@ -114,6 +118,12 @@ absl::StatusOr<Value> ResolveSettings(Config config) {
     }
     ABSL_ASSIGN_OR_RETURN(*plugin, family->Resolve(*plugin));
   }
+  for (const char* key : {"eval_metrics", "rewards"}) {
+    for (const Value& scorer : settings.Find(key)->items()) {
+      ABSL_RETURN_IF_ERROR(
+          At(key, inference::Scorers().Resolve(scorer).status()));
+    }
+  }
   return settings;
 }
 
@@ -129,10 +139,13 @@ checkpoint::RunRecord::Facts DecidingSettings(const Value& settings) {
 
 checkpoint::RunRecord::Facts SharedSettings(const Value& settings) {
   checkpoint::RunRecord::Facts facts = DecidingSettings(settings);
-  for (const char* key : {"max_steps", "num_train_epochs", "dp_size", "cp_size",
-                          "mp_replicate_size", "mp_shard_size", "dist_config",
-                          "eval_steps", "save_steps", "save_epochs",
-                          "save_ckpt_as_hf", "overwrite_output_dir"}) {
+  for (const char* key :
+       {"max_steps", "num_train_epochs", "dp_size", "cp_size",
+        "mp_replicate_size", "mp_shard_size", "dist_config", "eval_steps",
+        "save_steps", "save_epochs", "save_ckpt_as_hf", "overwrite_output_dir",
+        "eval_metrics", "eval_on_start", "load_best_model_at_end",
+        "metric_for_best_model", "greater_is_better",
+        "early_stopping_patience"}) {
     Flatten(key, *settings.Find(key), {"dist_config.config_file"}, facts);
   }
   return facts;

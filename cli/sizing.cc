@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "distributed/resources.h"
+#include "inference/engine.h"
 #include "kernels/gpu/gpu.h"
+#include "models/cache_size.h"
+#include "models/families/families.h"
 #include "runtime/gpus/choice.h"
 #include "sharding/backends.h"
 
@@ -40,24 +43,46 @@ absl::StatusOr<sharding::Strategy> ChooseStrategy(const distributed::Mesh& mesh,
        .bf16 = config.compute.bf16});
 }
 
-train::MemoryPlanInput MemoryPlanInputOf(const runtime::Rank& rank,
-                                         const distributed::Mesh& mesh,
-                                         const Config& config,
-                                         const sharding::Strategy& strategy,
-                                         const train::LoaderInfo& loader,
-                                         int local_ranks) {
+absl::StatusOr<train::MemoryPlanInput> MemoryPlanInputOf(
+    const runtime::Rank& rank, const distributed::Mesh& mesh,
+    const Config& config, const checkpoint::BaseModel& base,
+    const sharding::Strategy& strategy, const train::LoaderInfo& loader,
+    const train::AnswerEvaluation* answers, int local_ranks) {
   const kernels::Gpu* gpu = rank.gpu();
-  return {
+  const train::GenerationSize& sampled = loader.generation;
+  const train::GenerationSize evaluated =
+      answers ? answers->size(train::EvaluationSettings(config))
+              : train::GenerationSize();
+  const int64_t ranks = mesh.world_size();
+  const int64_t own_answers =
+      (std::max(sampled.answers, evaluated.answers) + ranks - 1) / ranks;
+  const auto element_bytes =
+      static_cast<int64_t>(c10::elementSize(rank.kernels().activation_type()));
+  ABSL_ASSIGN_OR_RETURN(const models::ModelSpec spec,
+                        models::ReadModelSpec(base.config));
+  const int64_t step_rows = sampled.answers > 0
+                                ? sampled.answers
+                                : config.schedule.global_batch_size.value_or(1);
+  return train::MemoryPlanInput{
       .strategy = strategy,
       .shard_ranks = mesh.Size(Axis::kShard),
       .context_ranks = mesh.Size(Axis::kContext),
-      .accumulates = config.schedule.global_batch_size >
-                     config.schedule.micro_batch_size * mesh.Size(Axis::kData),
+      .accumulates =
+          step_rows > config.schedule.micro_batch_size * mesh.Size(Axis::kData),
       .bf16 = rank.kernels().uses_bf16(),
       .on_gpu = gpu != nullptr,
       .largest = loader.largest,
       .largest_chunk = loader.largest_chunk,
       .audio_positions = loader.audio_positions,
+      .uses_initial_model = loader.uses_initial_model,
+      .other_weight_bytes = loader.other_weight_bytes,
+      .answers = std::min(own_answers, inference::MostRunning(gpu != nullptr)),
+      .answer_cache_bytes = models::CacheBytes(
+          spec,
+          std::min(std::max(sampled.tokens, evaluated.tokens),
+                   spec.max_positions),
+          element_bytes),
+      .answer_logit_bytes = spec.vocab_size * element_bytes,
       .local_ranks = local_ranks,
       .machine_bytes = gpu ? gpu->description().free_bytes
                            : distributed::AvailableResources().memory_bytes};

@@ -9,6 +9,7 @@
 #include "distributed/mesh.h"
 #include "runtime/rank.h"
 #include "sharding/strategy.h"
+#include "train/answer_evaluation.h"
 #include "train/data_loader.h"
 #include "train/step/memory_plan.h"
 
@@ -24,14 +25,13 @@ void ResolveGlobalBatch(const distributed::Mesh& mesh, Config& config);
 absl::StatusOr<sharding::Strategy> ChooseStrategy(const distributed::Mesh& mesh,
                                                   const Config& config);
 
-// Returns the memory plan's input for `mesh` on machines like `rank`'s. The
-// caller sets `built` and `optimizer`.
-train::MemoryPlanInput MemoryPlanInputOf(const runtime::Rank& rank,
-                                         const distributed::Mesh& mesh,
-                                         const Config& config,
-                                         const sharding::Strategy& strategy,
-                                         const train::LoaderInfo& loader,
-                                         int local_ranks);
+// Returns the memory plan's input for `mesh` on machines like `rank`'s.
+// `answers` may be null. The caller sets `built` and `optimizer`.
+absl::StatusOr<train::MemoryPlanInput> MemoryPlanInputOf(
+    const runtime::Rank& rank, const distributed::Mesh& mesh,
+    const Config& config, const checkpoint::BaseModel& base,
+    const sharding::Strategy& strategy, const train::LoaderInfo& loader,
+    const train::AnswerEvaluation* answers, int local_ranks);
 
 // Sets `input.recompute` from `enable_activation_checkpointing`, and returns
 // the resulting plan.

@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "data/converters.h"
 #include "data/names.h"
+#include "data/question.h"
 #include "data/row.h"
 #include "tokenizer/tokenizer.h"
 
@@ -30,15 +31,38 @@ bool IsEmptyRequest(const tokenizer::Message& message) {
          absl::StripAsciiWhitespace(message.content).empty();
 }
 
+uint64_t HashOf(const Conversation& conversation, uint64_t seed) {
+  RandomKey hash(seed);
+  for (const tokenizer::Message& message : conversation.messages) {
+    hash = hash.Fold(message.role).Fold(message.content);
+  }
+  return hash.Bits(0);
+}
+
+// A conversation has the hash that it has with its reply, so that `eval_size`
+// holds out the same rows as for supervised tuning.
+void AddPrompt(Question question, Encoded& encoded) {
+  if (auto* chat = std::get_if<Conversation>(&question.prompt.input)) {
+    if (question.reference) {
+      chat->messages.push_back({"assistant", *question.reference});
+    }
+    encoded.conversation = true;
+    encoded.text_hash = HashOf(*chat, 0);
+  } else {
+    RandomKey hash(0);
+    for (const int32_t id : question.tokens) hash = hash.Fold(id);
+    encoded.text_hash = hash.Bits(0);
+  }
+  const size_t size = question.tokens.size();
+  encoded.documents.push_back(
+      {std::move(question.tokens), std::vector<uint8_t>(size)});
+}
+
 absl::Status AddConversation(const Conversation& conversation,
                              const ChatEncoder& encoder, Encoded& encoded) {
   if (conversation.messages.empty()) return Refuse("the row has no messages.");
   encoded.conversation = true;
-  RandomKey hash(encoded.text_hash);
-  for (const tokenizer::Message& message : conversation.messages) {
-    hash = hash.Fold(message.role).Fold(message.content);
-  }
-  encoded.text_hash = hash.Bits(0);
+  encoded.text_hash = HashOf(conversation, encoded.text_hash);
   if (std::ranges::any_of(conversation.messages, IsEmptyReply)) {
     encoded.notes.emplace_back("conversations kept with an empty reply");
   }
@@ -156,6 +180,13 @@ absl::StatusOr<Encoded> EncodeRow(io::Json object, const Source& source,
     for (const auto& [name, value] : object.items()) {
       if (SameName(name, in_file)) encoded.renamed_columns.push_back(in_file);
     }
+  }
+  if (options.prompt_only) {
+    ABSL_ASSIGN_OR_RETURN(
+        Question question,
+        ReadQuestion(std::move(object), source, options.cells, encoder));
+    AddPrompt(std::move(question), encoded);
+    return encoded;
   }
   Row row(std::move(object), source.columns, options.cells);
   if (options.ignore_loss_masks) row.IgnoreLossMasks();

@@ -22,6 +22,8 @@ struct EncodeRowOptions {
   std::optional<bool> pairs;
   // Whether it is a classification row.
   bool labelled = false;
+  // Whether it gives only its prompt, as data/question.h reads that.
+  bool prompt_only = false;
   // As for Row, and as Row::IgnoreLossMasks.
   bool cells = false;
   bool ignore_loss_masks = false;

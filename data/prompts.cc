@@ -179,4 +179,11 @@ absl::StatusOr<Prompt> PromptOfRow(const io::Json& row) {
   return prompt;
 }
 
+absl::StatusOr<Prompt> PromptOfTrainingRow(const ColumnNames& names, Row row) {
+  Prompt prompt;
+  ABSL_ASSIGN_OR_RETURN(prompt.input, ReadTrainingRow(names, row));
+  prompt.id = TakeId(row);
+  return prompt;
+}
+
 }  // namespace temper::data

@@ -17,6 +17,9 @@
 
 namespace temper::data {
 
+class ColumnNames;
+class Row;
+
 // Text that is encoded without the chat template.
 struct RawPrompt {
   std::string text;
@@ -60,6 +63,10 @@ absl::StatusOr<std::vector<Prompt>> ReadPrompts(
 
 // Reads one row of that kind. The result has no `where`.
 absl::StatusOr<Prompt> PromptOfRow(const io::Json& row);
+
+// Reads a row as training does, whatever its columns are named, and takes its
+// reply off. The result has no `where`.
+absl::StatusOr<Prompt> PromptOfTrainingRow(const ColumnNames& names, Row row);
 
 }  // namespace temper::data
 

@@ -93,6 +93,8 @@ class Tokenization {
     return read;
   }
 
+  bool prompts_only() const { return options_.questions == Questions::kOnly; }
+
   bool ChunkIsFull() const {
     const auto threads = static_cast<size_t>(pool_.threads());
     return chunk_.size() >= threads * kChunkRowsPerThread ||
@@ -122,6 +124,9 @@ class Tokenization {
       ABSL_RETURN_IF_ERROR(results[i].status());
       ABSL_RETURN_IF_ERROR(Store(*results[i], chunk[i].line));
       previous_line_ = chunk[i].line;
+      if (options_.questions == Questions::kNone) continue;
+      result_.as_read.push_back(
+          {chunk[i].json, chunk[i].cells, result_.source_starts.size() - 1});
     }
     if (rows_read_ >= kRowsWorthProgress) progress_.Update(rows_read_);
     return absl::OkStatus();
@@ -138,6 +143,7 @@ class Tokenization {
           EncodeRow(*std::move(object), source, encoder_,
                     {.pairs = pairs_,
                      .labelled = options_.labelled,
+                     .prompt_only = prompts_only(),
                      .cells = record.cells,
                      .ignore_loss_masks = ignore_loss_masks});
       if (encoded.ok()) return encoded;
@@ -224,6 +230,12 @@ class Tokenization {
 
   // Cuts each side at cutoff_len, and returns whether the row is to be kept.
   bool Fit(const Encoded& encoded, absl::Span<EncodedRow> sides, int64_t line) {
+    // A prompt that has lost its end would ask something else.
+    if (prompts_only()) {
+      const bool fits = std::ssize(sides[0].ids) <= options_.cutoff_len;
+      if (!fits) NoteAtCutoff("prompts dropped, as longer than", line);
+      return fits;
+    }
     const auto can_learn = [&] {
       return encoded.label ? !sides[0].ids.empty()
                            : std::ranges::all_of(sides, HasTarget);

@@ -22,6 +22,14 @@
 
 namespace temper::data {
 
+// Whether rows are also needed as data/question.h reads them.
+enum class Questions : uint8_t {
+  kNone,
+  kAlso,
+  // Each stored row is then a prompt alone, and has no target.
+  kOnly,
+};
+
 struct TokenizeOptions {
   // Whether rows must be pairs, or must not. Unset, the first row decides.
   std::optional<bool> pairs;
@@ -32,6 +40,7 @@ struct TokenizeOptions {
   LongRows long_rows = LongRows::kTruncate;
   int threads = 1;
   bool show_progress = false;
+  Questions questions = Questions::kNone;
 };
 
 struct Tokenized {
@@ -54,6 +63,13 @@ struct Tokenized {
   // How many of the files' rows had each form.
   std::map<std::string, int64_t> forms;
   TokenLoss loss;
+  // Unless Questions::kNone: each row as read, at its Origin::number - 1.
+  struct RowAsRead {
+    std::string json;
+    bool cells = false;
+    size_t source = 0;
+  };
+  std::vector<RowAsRead> as_read;
 };
 
 // Fits each document to `cutoff_len`, and drops a row with a document that has

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "inference/sampler.h"
+#include "models/document_pass.h"
 #include "models/routing.h"
 
 namespace temper::inference {
@@ -212,7 +213,7 @@ at::Tensor Engine::Forward(absl::Span<const Work> work, models::Pass& pass) {
   }
   models::RouterLog log;
   if (options_.routing_indices) pass.router_log = &log;
-  at::Tensor hidden = models::Infer(model_.stages, pass,
+  at::Tensor hidden = models::Infer(models::NextTokenStages(model_), pass,
                                     {{models::TokensName(), ToTensor(tokens)}});
   pass.router_log = nullptr;
   if (!log.layers.empty()) Record(log, work);

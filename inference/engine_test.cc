@@ -59,7 +59,7 @@ struct Weights {
       }
     }
     for (const char* targets :
-         {R"("all-linear")", R"(".*(o_proj|out_proj|lm_head)")"}) {
+         {R"("all-linear")", R"(".*o_proj|.*out_proj|lm_head")"}) {
       const auto config = Must(peft::ParseAdapterConfig(absl::StrFormat(
           R"({"peft_type": "LORA", "r": 3, "target_modules": %s})", targets)));
       peft::Adapter& adapter = adapters.emplace_back(

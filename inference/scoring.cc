@@ -10,7 +10,7 @@
 #include "data/long_rows.h"
 #include "inference/answers.h"
 #include "io/mapped_file.h"
-#include "models/attention_backend.h"
+#include "models/document_pass.h"
 
 namespace temper::inference {
 namespace {
@@ -53,24 +53,16 @@ absl::StatusOr<tokenizer::EncodedRow> Encode(const data::Prompt& prompt,
 at::Tensor RunHead(const ServedModel& served, absl::Span<const Input> inputs) {
   models::Pass pass{.kernels = &served.rank->kernels()};
   std::vector<int32_t> tokens;
-  std::vector<int32_t> positions;
   std::vector<int32_t> ends;
   std::vector<int64_t> lengths;
   for (const Input& input : inputs) {
-    for (int32_t i = 0; i < std::ssize(input.tokens); ++i) {
-      tokens.push_back(input.tokens[i]);
-      positions.push_back(i);
-      pass.adapters.push_back(input.adapter);
-    }
+    tokens.insert(tokens.end(), input.tokens.begin(), input.tokens.end());
+    pass.adapters.resize(tokens.size(), input.adapter);
     ends.push_back(static_cast<int32_t>(tokens.size() - 1));
     lengths.push_back(std::ssize(input.tokens));
   }
-  models::DocumentAttention attention(lengths);
-  pass.attention = &attention;
-  pass.positions = models::ToTensor(positions);
   const models::Model& model = served.built->model;
-  const at::Tensor hidden = models::Infer(
-      model.stages, pass, {{models::TokensName(), models::ToTensor(tokens)}});
+  const at::Tensor hidden = models::HiddenStates(model, pass, tokens, lengths);
   at::Tensor outputs = pass.device().Download(
       (*model.head)(pass.Select(ends),
                     pass.kernels->Gather(hidden, models::ToTensor(ends)),
@@ -113,6 +105,17 @@ absl::StatusOr<std::vector<data::Prompt>> ListTexts(
 }
 
 }  // namespace
+
+absl::StatusOr<double> Reward(const data::Prompt& whole, const TextModel& text,
+                              const ServedModel& served) {
+  const models::Architecture& architecture = served.choice.base.architecture;
+  ABSL_ASSIGN_OR_RETURN(tokenizer::EncodedRow row,
+                        Encode(whole, text, /*classifier=*/false));
+  data::TruncateRow(row, architecture.max_positions);
+  ABSL_RETURN_IF_ERROR(CheckTokens(row.ids, architecture.vocab_size));
+  return RunHead(served, {{std::move(row.ids), served.default_route}})
+      .item<double>();
+}
 
 absl::Status PrintScores(const Config& config, const data::DataConfig& data,
                          const TextModel& text, const ServedModel& served,

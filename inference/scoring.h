@@ -6,6 +6,7 @@
 #include <ostream>
 
 #include "data/load.h"
+#include "data/prompts.h"
 #include "inference/served_model.h"
 #include "inference/text_model.h"
 
@@ -17,6 +18,11 @@ namespace temper::inference {
 absl::Status PrintScores(const Config& config, const data::DataConfig& data,
                          const TextModel& text, const ServedModel& served,
                          std::ostream& out);
+
+// Returns a reward model's score of a conversation or a raw text, cut to the
+// model's length. Requires loaded weights.
+absl::StatusOr<double> Reward(const data::Prompt& whole, const TextModel& text,
+                              const ServedModel& served);
 
 }  // namespace temper::inference
 

@@ -40,9 +40,15 @@ int64_t MemoryOf(const runtime::Rank& rank) {
 
 absl::StatusOr<ServedModel> ServedModel::Open(const runtime::Rank& rank,
                                               const Config& config) {
-  ServedModel served;
-  ABSL_ASSIGN_OR_RETURN(served.choice,
+  ABSL_ASSIGN_OR_RETURN(checkpoint::WeightChoice choice,
                         checkpoint::WeightChoice::Make(rank, config));
+  return Open(rank, config, std::move(choice));
+}
+
+absl::StatusOr<ServedModel> ServedModel::Open(const runtime::Rank& rank,
+                                              const Config& config,
+                                              checkpoint::WeightChoice chosen) {
+  ServedModel served{.choice = std::move(chosen)};
   const checkpoint::WeightChoice& choice = served.choice;
   // An adapter brings its own rows. The base alone gets them as training does,
   // so that it can be compared with the result.
@@ -74,8 +80,10 @@ absl::StatusOr<ServedModel> ServedModel::Open(const runtime::Rank& rank,
   ABSL_ASSIGN_OR_RETURN(const checkpoint::BaseWeights weights,
                         checkpoint::OpenBaseWeights(rank, choice.base, config));
   served.files = weights.files;
+  served.fingerprint = weights.fingerprint;
   for (const peft::StoredAdapter& adapter : choice.adapters) {
     checkpoint::AddFilesOf(adapter.tensors, served.files);
+    served.fingerprint += checkpoint::Fingerprint(adapter.tensors);
   }
   ABSL_ASSIGN_OR_RETURN(const peft::BuildSpec build_spec,
                         choice.MakeBuildSpec(*served.rank, weights));

@@ -18,6 +18,10 @@ struct ServedModel {
   // Validates the model and adapters without loading weights.
   static absl::StatusOr<ServedModel> Open(const runtime::Rank& rank,
                                           const Config& config);
+  // The same for a choice that was made from `config`.
+  static absl::StatusOr<ServedModel> Open(const runtime::Rank& rank,
+                                          const Config& config,
+                                          checkpoint::WeightChoice chosen);
 
   // Returns the value for Pass::adapters of a prompt's `adapter`.
   absl::StatusOr<int> Route(const std::optional<std::string>& name) const;
@@ -40,6 +44,8 @@ struct ServedModel {
   std::unique_ptr<peft::BuiltModel> built;
   // The weight files of the base and of `choice.adapters`.
   checkpoint::WeightFiles files;
+  // Their checkpoint::Fingerprint.
+  std::string fingerprint;
   // For a prompt that names no adapter.
   int default_route = -1;
 };

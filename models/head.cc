@@ -73,14 +73,16 @@ at::Tensor TrainHead(const Pass& pass, Layer& head, const at::Tensor& hidden,
     Tape tape;
     at::Tensor y = head(part, x, backward ? &tape : nullptr);
     const at::Tensor read = values.slice(0, begin, begin + chunk);
-    if (readout.targets.empty()) {
+    if (readout.targets.empty() && !readout.read_logits) {
       read.copy_(y.flatten());
       if (backward) y.copy_(pass.device().Upload(weight.neg().unsqueeze(1)));
     } else {
-      const auto targets =
-          absl::MakeConstSpan(readout.targets).subspan(begin, chunk);
       ApplyTemperature(y, readout.temperature);
-      read.copy_(pass.kernels->CrossEntropy(y, ToTensor(targets), weight));
+      const auto targets = absl::MakeConstSpan(readout.targets);
+      read.copy_(readout.read_logits
+                     ? readout.read_logits(begin, y, weight)
+                     : pass.kernels->CrossEntropy(
+                           y, ToTensor(targets.subspan(begin, chunk)), weight));
       if (backward) ApplyTemperature(y, readout.temperature);
     }
 

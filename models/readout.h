@@ -4,7 +4,12 @@
 #define TEMPER_MODELS_READOUT_H_
 
 #include <cstdint>
+#include <functional>
 #include <vector>
+
+namespace at {
+class Tensor;
+}  // namespace at
 
 namespace temper::models {
 
@@ -16,6 +21,11 @@ struct Readout {
   std::vector<int32_t> targets;
   // The logits are divided by this first.
   double temperature = 1;
+  // If set, this stands in for Kernels::CrossEntropy and for `targets`. It is
+  // given the logits of a chunk of the positions, and the index of the first.
+  std::function<at::Tensor(int64_t first, const at::Tensor& logits,
+                           const at::Tensor& weights)>
+      read_logits;
 };
 
 }  // namespace temper::models

@@ -28,7 +28,7 @@ struct CaseFile {
     f.Add("TEST_TYPE", &type, "What is run.")
         .OneOf({"regular", "ckpt-resume", "inference"});
     f.Add("COMMAND", &command, "How a training case trains.")
-        .OneOf({"train", "dpo", "rm"});
+        .OneOf({"train", "dpo", "rm", "grpo", "distill"});
     f.Add("PREPARE", &preparations, "Training runs that come first.");
     f.Add("VARIANTS", &variants, "Overrides that must not move the result.");
     for (const char* key : {"METRICS", "TOLERANCES", "PER_PLATFORM"}) {

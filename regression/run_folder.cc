@@ -92,7 +92,7 @@ absl::StatusOr<bool> ForEachMetric(
   const std::filesystem::path path = folder / kMetricsFile;
   ABSL_ASSIGN_OR_RETURN(io::LineReader reader, io::LineReader::Open(path));
   absl::Status cut_short;
-  int64_t previous = 0;
+  int64_t previous = -1;
   for (std::string line; reader.Next(line);) {
     absl::StripAsciiWhitespace(&line);
     if (line.empty()) continue;
@@ -112,7 +112,7 @@ absl::StatusOr<bool> ForEachMetric(
     if (!step.ok()) return At(reader.Where(), step.status());
     if (*step <= previous) {
       return Refuse(
-          "%s: found step %d after step %d, but steps rise from 1. Is this two "
+          "%s: found step %d after step %d, but steps rise. Is this two "
           "logs in one file?",
           reader.Where(), *step, previous);
     }

@@ -4,6 +4,7 @@
 #define TEMPER_TRAIN_DATA_LOADER_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,7 +12,10 @@
 #include "base/status.h"
 #include "data/micro_batch.h"
 #include "data/schedule.h"
+#include "io/json.h"
 #include "models/stage.h"
+#include "nlohmann/json.hpp"
+#include "train/metric.h"
 #include "train/objectives/objective.h"
 
 namespace temper::inference {
@@ -20,12 +24,23 @@ struct ServedModel;
 
 namespace temper::train {
 
+class Policy;
+
 struct Batch {
   data::MicroBatch rows;
   // What the model's stages read beside the tokens, such as audio features.
   models::NamedTensors inputs;
   // Whether each row is two documents.
   bool pairs = false;
+  // Off for answers that the model sampled, which it did without dropout.
+  bool dropout = true;
+};
+
+// The most answers that are generated at one time, and their most tokens with
+// the prompt.
+struct GenerationSize {
+  int64_t answers = 0;
+  int64_t tokens = 0;
 };
 
 // What is known of a loader before any step is loaded. The same on every rank.
@@ -45,6 +60,20 @@ struct LoaderInfo {
   bool pairs = false;
   // A hash of the data's content, independent of names and paths.
   std::string fingerprint;
+  // For a loader that runs models itself: what it samples, whether it uses
+  // Policy::WithInitialModel, and the weights of any other model that it holds.
+  GenerationSize generation;
+  bool uses_initial_model = false;
+  int64_t other_weight_bytes = 0;
+};
+
+// What a loader has to say about the step that has just ended.
+struct LoaderReport {
+  std::vector<Metric> metrics;
+  // For SampleLog.
+  std::vector<io::Json> answers;
+  // A line for the user, or empty.
+  std::string warning;
 };
 
 class DataLoader {
@@ -52,6 +81,11 @@ class DataLoader {
   virtual ~DataLoader() = default;
 
   virtual LoaderInfo info() const = 0;
+
+  // Called before the first Step, once the weights are loaded. `policy`
+  // outlives every later call. All ranks call this and Report together.
+  virtual absl::Status Attach(Policy& /*policy*/) { return absl::OkStatus(); }
+  virtual absl::StatusOr<LoaderReport> Report() { return LoaderReport(); }
 
   // Returns this rank's micro-batches of `step`, counted from 1: those numbered
   // rank, rank + ranks and so on. Every rank gets equally many, so the last may
@@ -69,8 +103,8 @@ class DataLoader {
   // rows are not tokenised in advance.
   virtual std::vector<int32_t> TargetTokens() const { return {}; }
 
-  // Loader state to save in checkpoints. It is the same on every rank and never
-  // affects the batches. Restore takes what State returned.
+  // Loader state to save in checkpoints. It is the same on every rank. Restore
+  // takes what State returned.
   virtual std::string State() const { return ""; }
   virtual void Restore(const std::string& /*state*/) {}
 };
@@ -86,6 +120,8 @@ struct DataLoaders {
   std::vector<std::string> corrections;
   // Whether any training row went through the chat template.
   bool has_conversations = false;
+  // Settings beside the config's that a resumed run must not change.
+  std::map<std::string, std::string> facts;
   // A classifier's labels, by id.
   std::vector<std::string> label_names;
 };

@@ -8,12 +8,17 @@
 
 #include "ATen/ops/zeros_like.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/saver.h"
 #include "io/progress.h"
 #include "kernels/cpu_allocator.h"
 #include "runtime/stop_signal.h"
+#include "train/answer_evaluation.h"
 #include "train/metrics_log.h"
 #include "train/modality.h"
+#include "train/sample_log.h"
 #include "train/step/step_runner.h"
 
 namespace temper::train {
@@ -21,7 +26,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::string_view kEvalLoss = "eval loss";
+// The share of the loss on the progress line that the latest step makes up.
+constexpr double kSmoothing = 0.1;
 
 double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -63,11 +69,18 @@ class Loop {
              .interrupted =
                  rank_.world().size() == 1 ? runtime::StopRequested : nullptr}),
         runner_(rank_, engine_, run.objective,
-                run.config.objective.router_aux_loss_coef) {}
+                run.config.objective.router_aux_loss_coef),
+        policy_(rank_, run.built, shards_, run.generation_memory,
+                run.build_initial),
+        best_(run.best) {}
 
   absl::Status RunToEnd() {
     absl::Status status = Load();
     if (status.ok()) status = Train();
+    if (status.ok() && best_) rank_.Say(best_->Verdict());
+    // From here on the weights are not those of the last step, so nothing may
+    // be saved as its checkpoint.
+    if (status.ok() && ResultIsEarlier()) return WriteBestAsResult();
     if (status.ok()) status = saver_.WriteResult(record_);
     if (!absl::IsCancelled(status) && !runtime::IsSharedError(status))
       return status;
@@ -84,21 +97,48 @@ class Loop {
     // The run may have been stopped during the evaluation of its saved step.
     ABSL_ASSIGN_OR_RETURN(
         const std::string evaluated,
-        rank_.Broadcast(log_ && log_->LastStepHas(kEvalLoss) ? "yes" : ""));
+        rank_.Broadcast(log_ && log_->LastStepWasEvaluated() ? "yes" : ""));
     if (evaluated.empty() && EvaluationIsDue()) {
       ABSL_RETURN_IF_ERROR(Evaluate());
+      if (record_.step > 0) {
+        ABSL_RETURN_IF_ERROR(SaveIfDue());
+      }
     }
 
-    while (record_.step < record_.steps) {
+    while (record_.step < record_.steps &&
+           !(best_ && best_->out_of_patience())) {
       ABSL_RETURN_IF_ERROR(Step());
       if (EvaluationIsDue()) {
         ABSL_RETURN_IF_ERROR(Evaluate());
       }
-      ABSL_RETURN_IF_ERROR(saver_.SaveIfDue(
-          State(), run_.loaders.train->info().steps_per_epoch));
+      ABSL_RETURN_IF_ERROR(SaveIfDue());
     }
     progress_->Finish();
     return absl::OkStatus();
+  }
+
+  absl::Status SaveIfDue() {
+    return saver_.SaveIfDue(State(),
+                            run_.loaders.train->info().steps_per_epoch);
+  }
+
+  bool ResultIsEarlier() const {
+    return run_.config.evaluation.load_best_model_at_end && best_ &&
+           best_->step() > 0 && best_->step() != record_.step;
+  }
+
+  absl::Status WriteBestAsResult() {
+    const int64_t step = best_.value().step();
+    const std::filesystem::path folder =
+        checkpoint::CheckpointPath(run_.folder.path(), step);
+    // The leader may only just have published it.
+    ABSL_RETURN_IF_ERROR(rank_.world().Barrier());
+    ABSL_RETURN_IF_ERROR(
+        At("load_best_model_at_end",
+           checkpoint::VerifyCheckpoint(folder, rank_.world()).status()));
+    ABSL_RETURN_IF_ERROR(checkpoint::RestoreCheckpoint(folder, train_state_));
+    record_.resolved[checkpoint::kResultStepKey] = absl::StrCat(step);
+    return saver_.WriteResult(record_);
   }
 
   absl::Status Step() {
@@ -145,12 +185,15 @@ class Loop {
     ABSL_ASSIGN_OR_RETURN(const kernels::MemoryStats memory,
                           MemoryOfFullestRank());
     peak_bytes_ = std::max(peak_bytes_, memory.max_allocated_bytes);
+    ABSL_ASSIGN_OR_RETURN(const LoaderReport loaded,
+                          run_.loaders.train->Report());
     if (!rank_.leads()) return absl::OkStatus();
 
     std::vector<Metric> metrics;
     for (const std::string& name : run_.objective.metrics()) {
       metrics.push_back({name, totals.Mean(metrics.size())});
     }
+    metrics.insert(metrics.end(), loaded.metrics.begin(), loaded.metrics.end());
     if (const std::optional<ExpertUse>& use = totals.experts) {
       metrics.insert(metrics.end(), {{"load_balancing_loss", use->loss},
                                      {"expert-max-load", use->max_load},
@@ -165,12 +208,32 @@ class Loop {
                     {"iteration-time", seconds},
                     Count("mem-allocated-bytes", memory.allocated_bytes),
                     Count("mem-max-allocated-bytes", peak_bytes_)});
-    if (shown_.empty() || update.step % output_.logging_steps == 0) {
-      shown_ = absl::StrFormat("loss %.4f  %.0f tokens/s", totals.Mean(0),
-                               static_cast<double>(totals.tokens) / seconds);
-    }
-    progress_->Update(update.step, shown_);
+    // A loss of `grpo` hovers around 0, so its reward says more.
+    const auto reward = std::ranges::find(metrics, "reward", &Metric::name);
+    ShowProgress(
+        reward == metrics.end() ? Metric{"loss", totals.Mean(0)} : *reward,
+        static_cast<double>(totals.tokens) / seconds);
+    if (!loaded.warning.empty()) progress_->Print(loaded.warning);
+    ABSL_RETURN_IF_ERROR(samples_->Add("train", update.step, loaded.answers));
     return log_->AddStep(metrics);
+  }
+
+  void ShowProgress(const Metric& headline, double tokens_per_second) {
+    if (std::isfinite(headline.value)) {
+      smoothed_sum_ += kSmoothing * (headline.value - smoothed_sum_);
+      smoothed_weight_ += kSmoothing * (1 - smoothed_weight_);
+    }
+    if (shown_.empty() || record_.step % output_.logging_steps == 0) {
+      const int64_t epoch = run_.loaders.train->info().steps_per_epoch;
+      shown_ = absl::StrFormat(
+          "%s%s %.4f  %.0f tokens/s",
+          epoch > 0 ? absl::StrFormat("epoch %.2f  ",
+                                      static_cast<double>(record_.step) /
+                                          static_cast<double>(epoch))
+                    : "",
+          headline.name, smoothed_sum_ / smoothed_weight_, tokens_per_second);
+    }
+    progress_->Update(record_.step, shown_);
   }
 
   absl::StatusOr<kernels::MemoryStats> MemoryOfFullestRank() const {
@@ -186,27 +249,75 @@ class Loop {
   }
 
   bool EvaluationIsDue() const {
-    if (!run_.loaders.eval || record_.step == 0) return false;
+    if (!run_.loaders.eval && run_.answers == nullptr) return false;
+    if (record_.step == 0) return run_.config.evaluation.eval_on_start;
     return record_.step == record_.steps ||
            (output_.eval_steps && record_.step % *output_.eval_steps == 0);
   }
 
   absl::Status Evaluate() {
-    DataLoader& loader = *run_.loaders.eval;
-    ABSL_ASSIGN_OR_RETURN(const Totals totals,
-                          runner_.Evaluate(loader, ReferenceOf(loader)));
-    ABSL_RETURN_IF_ERROR(saver_.CheckFiles());
-    if (!rank_.leads()) return absl::OkStatus();
-    std::vector<Metric> metrics = {{std::string(kEvalLoss), totals.Mean(0)}};
-    std::string line = absl::StrFormat("step %d: eval loss %.4f", record_.step,
-                                       totals.Mean(0));
-    for (const auto& [name, score] :
-         run_.objective.Score(totals.sums, totals.counts)) {
-      metrics.push_back({"eval " + name, score});
-      absl::StrAppendFormat(&line, ", %s %.4f", name, score);
+    std::vector<Metric> metrics;
+    std::vector<std::string> shown;
+    const auto add = [&](const std::string& name,
+                         const inference::Estimate& value) {
+      metrics.push_back({"eval " + name, value.mean});
+      shown.push_back(absl::StrCat(name, " ", Describe(value)));
+    };
+    if (DataLoader* loader = run_.loaders.eval.get()) {
+      ABSL_ASSIGN_OR_RETURN(const Totals totals,
+                            runner_.Evaluate(*loader, ReferenceOf(*loader)));
+      Scores scores = run_.objective.Score(totals.sums, totals.counts);
+      scores.insert(scores.begin(), {"loss", totals.Mean(0)});
+      for (const auto& [name, score] : scores) add(name, {score, NAN, NAN, 1});
     }
-    progress_->Print(line);
+    AnswerEvaluation::Result answered;
+    if (run_.answers != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(
+          answered, run_.answers->Run(EvaluationSettings(run_.config),
+                                      [&](const auto& text, auto requests) {
+                                        return policy_.Generate(
+                                            text, std::move(requests), 1);
+                                      }));
+      for (size_t i = 0; i < answered.estimates.size(); ++i) {
+        add(run_.answers->names()[i], answered.estimates[i]);
+      }
+    }
+    ABSL_RETURN_IF_ERROR(saver_.CheckFiles());
+    if (best_) {
+      best_->Add(record_.step, metrics);
+      TrackBest();
+    }
+    if (!rank_.leads() || metrics.empty()) return absl::OkStatus();
+    progress_->Print(absl::StrCat(
+        "step ", record_.step, ": eval ", absl::StrJoin(shown, ", "),
+        answered.notes.empty() ? "" : ". ",
+        absl::StrReplaceAll(answered.notes, {{"\n", " "}})));
+    ABSL_RETURN_IF_ERROR(samples_->Add("eval", record_.step, answered.answers,
+                                       best_ ? best_->step() : 0));
     return log_->Amend(metrics);
+  }
+
+  void TrackBest() {
+    const BestStep& best = best_.value();
+    best.Store(record_.resolved);
+    if (run_.config.evaluation.keeps_best()) saver_.Keep(best.step());
+  }
+
+  absl::Status RestoreBest(const checkpoint::RunRecord& earlier) {
+    if (!best_) return absl::OkStatus();
+    const bool keeps = run_.config.evaluation.keeps_best();
+    if (!best_->Restore(earlier.resolved) && keeps &&
+        earlier.resolved.contains(checkpoint::kBestStepKey)) {
+      rank_.Say(
+          "warning: the run was evaluated in another way so far, so the best "
+          "step is sought from here on.");
+    }
+    TrackBest();
+    if (!run_.config.evaluation.load_best_model_at_end || best_->step() == 0) {
+      return absl::OkStatus();
+    }
+    return At("load_best_model_at_end needs the best checkpoint so far",
+              run_.folder.BringCheckpoint(best_->step()));
   }
 
   checkpoint::RunState State() const {
@@ -226,6 +337,9 @@ class Loop {
           MetricsLog log,
           MetricsLog::Create(run_.folder.path(), earlier_metrics));
       log_.emplace(std::move(log));
+      ABSL_ASSIGN_OR_RETURN(
+          samples_,
+          SampleLog::Open(run_.folder.path(), start ? start->record.step : 0));
     }
     ABSL_RETURN_IF_ERROR(shards_.LoadFrozen());
     for (sharding::Slice& slice : shards_.slices()) {
@@ -244,9 +358,16 @@ class Loop {
       ABSL_RETURN_IF_ERROR(
           checkpoint::RestoreCheckpoint(start->folder, train_state_));
     }
+    for (DataLoader* loader :
+         {run_.loaders.train.get(), run_.loaders.eval.get()}) {
+      if (loader != nullptr) {
+        ABSL_RETURN_IF_ERROR(loader->Attach(policy_));
+      }
+    }
     kernels::ReleaseFreeCpuMemory();
     ABSL_RETURN_IF_ERROR(saver_.CheckFiles());
     if (!start) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(RestoreBest(start->record));
     // Last, so that a run which stops while loading has no step to save.
     record_.step = start->record.step;
     const auto& resolved = start->record.resolved;
@@ -301,12 +422,17 @@ class Loop {
   checkpoint::Saver saver_;
   Engine engine_;
   StepRunner runner_;
+  Policy policy_;
+  std::optional<BestStep> best_;
   checkpoint::References references_;
   int64_t peak_bytes_ = 0;
-  // Only the leader has one.
+  // Only the leader has these two.
   std::optional<MetricsLog> log_;
+  std::optional<SampleLog> samples_;
   std::optional<io::Progress> progress_;
   std::string shown_;
+  double smoothed_sum_ = 0;
+  double smoothed_weight_ = 0;
 };
 
 }  // namespace

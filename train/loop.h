@@ -4,17 +4,22 @@
 #ifndef TEMPER_TRAIN_LOOP_H_
 #define TEMPER_TRAIN_LOOP_H_
 
+#include <optional>
+
 #include "checkpoint/run_folder.h"
 #include "checkpoint/tuning.h"
 #include "sharding/strategy.h"
+#include "train/best_step.h"
 #include "train/config.h"
 #include "train/data_loader.h"
 #include "train/objectives/objective.h"
 #include "train/optimizers/optimizer.h"
+#include "train/policy.h"
 #include "train/scheduler.h"
 
 namespace temper::train {
 
+class AnswerEvaluation;
 class Modality;
 
 // A run that has passed every check, and has read no weight yet.
@@ -25,7 +30,7 @@ struct Run {
   const checkpoint::Carried& carried;
   const Modality& modality;
   const checkpoint::Tuning& tuning;
-  const peft::BuiltModel& built;
+  peft::BuiltModel& built;
   const DataLoaders& loaders;
   const Objective& objective;
   const Optimizer& optimizer;
@@ -37,6 +42,12 @@ struct Run {
   checkpoint::RunRecord record;
   // The digest of the initial weights' files. Null except on the leader.
   const checkpoint::WeightsDigest* digest = nullptr;
+  // Null unless evaluation scores answers. It has been started.
+  AnswerEvaluation* answers = nullptr;
+  // Unset if nothing is evaluated.
+  std::optional<BestStep> best;
+  GenerationMemory generation_memory;
+  Policy::Builder build_initial;
 };
 
 // Returns Cancelled, with how to resume, once a signal has stopped the run and

@@ -31,10 +31,11 @@ std::string LineEnd(const std::vector<Metric>& metrics) {
 
 absl::StatusOr<MetricsLog> MetricsLog::Create(
     const std::filesystem::path& folder, std::string earlier) {
-  const int64_t steps = std::ranges::count(earlier, '\n');
+  const int64_t steps = checkpoint::StepsIn(earlier);
   ABSL_ASSIGN_OR_RETURN(
-      auto events, io::TensorBoardWriter::Create(
-                       folder / checkpoint::kTensorBoardFolder, steps + 1));
+      auto events,
+      io::TensorBoardWriter::Create(folder / checkpoint::kTensorBoardFolder,
+                                    steps > 0 ? steps + 1 : 0));
   MetricsLog log(folder / checkpoint::kMetricsFile, std::move(earlier), steps,
                  std::move(events));
   ABSL_RETURN_IF_ERROR(log.Rewrite());
@@ -50,14 +51,14 @@ absl::Status MetricsLog::AddStep(const std::vector<Metric>& metrics) {
 }
 
 absl::Status MetricsLog::Amend(const std::vector<Metric>& metrics) {
+  if (text_.empty()) text_ = absl::StrCat(checkpoint::kStepZero, "}");
   text_.replace(text_.rfind('}'), std::string::npos, LineEnd(metrics));
   ABSL_RETURN_IF_ERROR(Rewrite());
   return WriteEvents(metrics);
 }
 
-bool MetricsLog::LastStepHas(std::string_view name) const {
-  return text_.find(absl::StrCat("\"", name, "\""), text_.rfind('{')) !=
-         std::string::npos;
+bool MetricsLog::LastStepWasEvaluated() const {
+  return text_.find("\"eval ", text_.rfind('{')) != std::string::npos;
 }
 
 absl::Status MetricsLog::Rewrite() {

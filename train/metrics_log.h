@@ -14,15 +14,9 @@
 #include "base/status.h"
 #include "io/file.h"
 #include "io/tensorboard.h"
+#include "train/metric.h"
 
 namespace temper::train {
-
-struct Metric {
-  std::string name;
-  double value = 0;
-  // Whether it is written without a fraction.
-  bool count = false;
-};
 
 class MetricsLog {
  public:
@@ -34,9 +28,9 @@ class MetricsLog {
   // Adds the next step's line.
   absl::Status AddStep(const std::vector<Metric>& metrics);
 
-  // Adds to the last step's line, which must exist.
+  // Adds to the last step's line. Before step 1, it makes a line for step 0.
   absl::Status Amend(const std::vector<Metric>& metrics);
-  bool LastStepHas(std::string_view name) const;
+  bool LastStepWasEvaluated() const;
 
   const std::string& text() const { return text_; }
 

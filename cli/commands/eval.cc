@@ -7,9 +7,12 @@
 #include "cli/commands/commands.h"
 #include "cli/earlier_runs.h"
 #include "cli/sizing.h"
+#include "inference/answers.h"
+#include "inference/many_ranks.h"
 #include "io/mapped_file.h"
 #include "nlohmann/json.hpp"
 #include "sharding/runtime/ulysses.h"
+#include "train/answer_evaluation.h"
 #include "train/modalities.h"
 #include "train/objectives/classification.h"
 #include "train/objectives/preference.h"
@@ -96,25 +99,20 @@ absl::StatusOr<std::vector<double>> ComputeReference(
       });
 }
 
-}  // namespace
+void AddInterval(const std::string& name, const inference::Estimate& estimate,
+                 io::Json& result) {
+  result["intervals"][name] = {estimate.low, estimate.high};
+}
 
-absl::Status EvalCommand(const runtime::Rank& rank, const Config& given,
-                         std::ostream& out) {
-  Config config = given;
-  UseOneAdapter(config);
-  ResolveGlobalBatch(rank.mesh(), config);
-  ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,
-                        ChooseStrategy(rank.mesh(), config));
-  ABSL_ASSIGN_OR_RETURN(const ServedModel served,
-                        ServedModel::Open(rank, config));
+absl::StatusOr<io::Json> EvaluateLoss(const runtime::Rank& rank,
+                                      const Config& config,
+                                      const ServedModel& served,
+                                      const train::Modality& modality,
+                                      const sharding::Strategy& strategy) {
   const checkpoint::BaseModel& base = served.choice.base;
-  ABSL_RETURN_IF_ERROR(
-      sharding::CheckUlysses(base.architecture, rank.context().size()));
-  ABSL_ASSIGN_OR_RETURN(const auto modality,
-                        train::OpenModality(served, config));
   ABSL_ASSIGN_OR_RETURN(
       const train::DataLoaders loaders,
-      modality->EvaluationLoader(config, {RowsFor(base), &rank}));
+      modality.EvaluationLoader(config, {RowsFor(base), &rank}));
   rank.Say(loaders.summary);
   train::DataLoader& loader = *loaders.eval;
   ABSL_RETURN_IF_ERROR(
@@ -146,6 +144,92 @@ absl::Status EvalCommand(const runtime::Rank& rank, const Config& given,
   for (const train::Scores& scores :
        {objective->Score(totals.sums, totals.counts), of_answers}) {
     for (const auto& [name, score] : scores) result[name] = score;
+  }
+  for (const char* share : {"accuracy", "rewards/accuracies"}) {
+    if (!result.contains(share)) continue;
+    AddInterval(share,
+                inference::EstimateShare(result[share].get<double>(),
+                                         result["rows"].get<int64_t>()),
+                result);
+  }
+  return result;
+}
+
+absl::Status AddScoresOfAnswers(const runtime::Rank& rank, const Config& config,
+                                const ServedModel& served,
+                                train::AnswerEvaluation& answers,
+                                io::Json& result) {
+  inference::GenerationConfig settings = train::EvaluationSettings(config);
+  if (config.overridden.contains("temperature")) {
+    settings.temperature = config.generation.temperature;
+  }
+  if (config.overridden.contains("max_new_tokens")) {
+    settings.max_new_tokens = config.generation.max_new_tokens;
+  }
+  ABSL_RETURN_IF_ERROR(served.LoadWhole());
+  const auto generate = [&](const inference::TextModel& text,
+                            std::vector<inference::Request> requests) {
+    inference::Engine engine(served.built->model, served.rank->kernels(),
+                             inference::EngineOptionsOf(text, served));
+    return inference::GenerateOnAllRanks(rank, engine, std::move(requests), 1);
+  };
+  ABSL_ASSIGN_OR_RETURN(const auto scored, answers.Run(settings, generate));
+  ABSL_RETURN_IF_ERROR(rank.ShareError(io::CheckMappedFiles()));
+  for (size_t i = 0; i < scored.estimates.size(); ++i) {
+    const std::string& name = answers.names()[i];
+    const inference::Estimate& estimate = scored.estimates[i];
+    result[name] = estimate.mean;
+    AddInterval(name, estimate, result);
+    rank.Say(
+        absl::StrFormat("%s: %s on %d rows, with its 95%% confidence interval.",
+                        name, train::Describe(estimate), estimate.count));
+  }
+  rank.Say(scored.notes);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status EvalCommand(const runtime::Rank& rank, const Config& given,
+                         std::ostream& out) {
+  Config config = given;
+  UseOneAdapter(config);
+  ResolveGlobalBatch(rank.mesh(), config);
+  ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,
+                        ChooseStrategy(rank.mesh(), config));
+  ABSL_ASSIGN_OR_RETURN(const ServedModel served,
+                        ServedModel::Open(rank, config));
+  const checkpoint::BaseModel& base = served.choice.base;
+  ABSL_RETURN_IF_ERROR(
+      sharding::CheckUlysses(base.architecture, rank.context().size()));
+  ABSL_ASSIGN_OR_RETURN(const auto modality,
+                        train::OpenModality(served, config));
+  ABSL_ASSIGN_OR_RETURN(const auto answers,
+                        train::AnswerEvaluation::Open(rank, config, *modality,
+                                                      base, RowsFor(base)));
+  io::Json result = io::Json::object();
+  if (answers) {
+    ABSL_RETURN_IF_ERROR(answers->Start());
+  }
+  const data::DataConfig rows =
+      train::WithRowsForLoss(config, answers.get()).data;
+  if (!answers || (!config.online.samples() &&
+                   (rows.eval_size > 0 || !rows.eval_dataset.is_null()))) {
+    ABSL_ASSIGN_OR_RETURN(
+        result, EvaluateLoss(rank, config, served, *modality, strategy));
+  } else {
+    rank.Say(answers->rows().summary);
+    result["rows"] = answers->rows().questions.size();
+  }
+  if (answers) {
+    ABSL_RETURN_IF_ERROR(
+        AddScoresOfAnswers(rank, config, served, *answers, result));
+  }
+  // The intervals come last, after all that they are about.
+  if (const io::Json intervals = result.value("intervals", io::Json());
+      !intervals.is_null()) {
+    result.erase("intervals");
+    result["intervals"] = intervals;
   }
   if (rank.leads()) out << io::DumpJson(result) << '\n';
   return absl::OkStatus();

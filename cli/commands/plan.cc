@@ -11,6 +11,7 @@
 #include "nlohmann/json.hpp"
 #include "sharding/runtime/ulysses.h"
 #include "train/modalities.h"
+#include "train/objectives/tasks.h"
 #include "train/optimizers/optimizers.h"
 #include "train/step/chunks.h"
 
@@ -19,19 +20,39 @@ namespace {
 
 using distributed::Axis;
 
+// What reading the data leaves open. `answers` may be null.
+struct OpenedData {
+  std::unique_ptr<train::Modality> modality;
+  std::unique_ptr<train::AnswerEvaluation> answers;
+};
+
 // Returns the data's batch sizes, and gives a classifier the data's labels.
 // Without data, assumes full batches.
 absl::StatusOr<train::LoaderInfo> SizeBatches(const runtime::Rank& rank,
                                               StartingModel& start,
-                                              const Config& config) {
+                                              const Config& config,
+                                              OpenedData& work) {
   checkpoint::BaseModel& base = start.base;
-  if (!config.data.train_dataset.is_null()) {
+  const std::string_view online = OnlineTaskOf(config);
+  if (!online.empty() || !config.data.train_dataset.is_null()) {
+    auto& modality = work.modality;
     ABSL_ASSIGN_OR_RETURN(
-        const auto modality,
-        train::OpenModality(base, start.tokenizer_folder, config));
+        modality, train::OpenModality(base, start.tokenizer_folder, config));
+    ABSL_ASSIGN_OR_RETURN(work.answers, train::AnswerEvaluation::Open(
+                                            rank, config, *modality, base,
+                                            data::RowKind::kAsFirstRow));
+    const train::Config rows_config =
+        train::WithRowsForLoss(config, work.answers.get());
+    if (!online.empty()) {
+      ABSL_ASSIGN_OR_RETURN(const train::Task task,
+                            train::Tasks().Create(online, config));
+      ABSL_ASSIGN_OR_RETURN(const train::DataLoaders loaders,
+                            task.Load({rank, rows_config, base, *modality}));
+      return loaders.train->info();
+    }
     absl::StatusOr<train::DataLoaders> loaders;
     ABSL_RETURN_IF_ERROR(LoadRowsOfAnyTask(config, [&](data::RowKind rows) {
-      loaders = modality->TrainingLoaders(config, {rows, &rank});
+      loaders = modality->TrainingLoaders(rows_config, {rows, &rank});
       return loaders.status();
     }));
     if (!loaders->label_names.empty()) {
@@ -69,6 +90,8 @@ void PrintJson(const train::MemoryPlanInput& input,
                        {"peak_bytes", plan.peak_bytes()},
                        {"mapped_bytes", plan.mapped_bytes},
                        {"offloaded_bytes", plan.offloaded_bytes},
+                       {"cache_bytes", plan.cache_bytes},
+                       {"packed_bytes", plan.packed_bytes},
                        {"device", input.on_gpu ? "cuda" : "cpu"},
                        {"needed_bytes", plan.needed_bytes},
                        {"machine_bytes", input.machine_bytes},
@@ -103,6 +126,13 @@ void PrintText(const train::MemoryPlanInput& input,
   for (const auto& [label, bytes] : rows) {
     out << absl::StrFormat("%-36s %12s\n", label, HumanBytes(bytes));
   }
+  if (plan.cache_bytes > 0) {
+    out << absl::StrFormat(
+        "\nBetween steps, generation takes the place of the activations, with "
+        "up "
+        "to %s of cache and %s of packed weights.\n",
+        HumanBytes(plan.cache_bytes), HumanBytes(plan.packed_bytes));
+  }
   out << absl::StrFormat(
       "\n%s needs %s. This one has %s, so the run %s.\n",
       input.on_gpu ? "Each GPU"
@@ -117,6 +147,7 @@ void PrintText(const train::MemoryPlanInput& input,
 absl::Status PlanCommand(const runtime::Rank& rank, const Config& given,
                          std::ostream& out) {
   Config config = given;
+  if (!OnlineTaskOf(config).empty()) UseOnlineDefaults(config);
   ABSL_ASSIGN_OR_RETURN(const distributed::Mesh mesh, AssumedMesh(config));
   ResolveGlobalBatch(mesh, config);
   ABSL_ASSIGN_OR_RETURN(const sharding::Strategy strategy,
@@ -133,8 +164,9 @@ absl::Status PlanCommand(const runtime::Rank& rank, const Config& given,
   }
   ABSL_RETURN_IF_ERROR(
       sharding::CheckUlysses(base.architecture, mesh.Size(Axis::kContext)));
+  OpenedData opened;
   ABSL_ASSIGN_OR_RETURN(const train::LoaderInfo batches,
-                        SizeBatches(rank, start, config));
+                        SizeBatches(rank, start, config, opened));
   ABSL_ASSIGN_OR_RETURN(
       const checkpoint::Tuning tuning,
       checkpoint::Tuning::Plan(base, config, start.continued));
@@ -146,9 +178,12 @@ absl::Status PlanCommand(const runtime::Rank& rank, const Config& given,
   rank.Say(tuning.Describe(*built));
 
   const bool from_data = !config.data.train_dataset.is_null();
-  train::MemoryPlanInput input = MemoryPlanInputOf(
-      rank, mesh, config, strategy, batches,
-      std::min(mesh.world_size(), config.compute.nproc_per_node.value_or(1)));
+  ABSL_ASSIGN_OR_RETURN(
+      train::MemoryPlanInput input,
+      MemoryPlanInputOf(rank, mesh, config, base, strategy, batches,
+                        opened.answers.get(),
+                        std::min(mesh.world_size(),
+                                 config.compute.nproc_per_node.value_or(1))));
   input.built = built.get();
   input.optimizer = optimizer.get();
   ABSL_ASSIGN_OR_RETURN(const train::MemoryPlan plan,

@@ -1,4 +1,4 @@
-// `train`, `dpo` and `rm`: runs every check, cheapest first, and then trains.
+// The commands that train: runs every check, cheapest first, and then the loop.
 
 #include <filesystem>
 #include <utility>
@@ -13,6 +13,7 @@
 #include "cli/config_warnings.h"
 #include "cli/next_steps.h"
 #include "cli/program.h"
+#include "cli/report/model_card.h"
 #include "cli/settings.h"
 #include "cli/sizing.h"
 #include "cli/starting_model.h"
@@ -22,6 +23,7 @@
 #include "kernels/gpu/gpu.h"
 #include "runtime/stop_signal.h"
 #include "sharding/runtime/ulysses.h"
+#include "train/answer_evaluation.h"
 #include "train/loop.h"
 #include "train/modalities.h"
 #include "train/objectives/tasks.h"
@@ -39,6 +41,7 @@ class Training {
       : task_name_(task_name), rank_(rank), config_(std::move(config)) {}
 
   absl::Status Start() {
+    ABSL_RETURN_IF_ERROR(RefuseOtherTasksKeys());
     ABSL_ASSIGN_OR_RETURN(task_, train::Tasks().Create(task_name_, config_));
     ABSL_ASSIGN_OR_RETURN(optimizer_, train::Optimizers().Create(
                                           config_.optimization.optim_config));
@@ -48,6 +51,7 @@ class Training {
     ABSL_ASSIGN_OR_RETURN(strategy_, ChooseStrategy(rank_.mesh(), config_));
     ABSL_RETURN_IF_ERROR(OpenModel());
     ABSL_RETURN_IF_ERROR(OpenData());
+    ABSL_RETURN_IF_ERROR(PlanEvaluation());
     ABSL_RETURN_IF_ERROR(FitMemoryBeforeDownload());
     ABSL_RETURN_IF_ERROR(OpenWeights());
     ABSL_RETURN_IF_ERROR(MakeRecord());
@@ -65,18 +69,65 @@ class Training {
       ABSL_RETURN_IF_ERROR(WarnOfUntrainedTokens());
     }
 
+    if (answers_) {
+      ABSL_RETURN_IF_ERROR(answers_->Start());
+    }
+
     runtime::CatchStopSignals();
     ABSL_ASSIGN_OR_RETURN(const std::string run_config, RunConfig());
     ABSL_RETURN_IF_ERROR(folder_->Begin(run_config));
-    ABSL_RETURN_IF_ERROR(train::RunTraining(
-        {rank_, config_, base_, weights_.carried, *modality_, tuning_, *built_,
-         loaders_, *task_.make_objective(std::ssize(base_.labels)), *optimizer_,
-         scheduler_, strategy_, recompute_, *folder_, record_, digest_.get()}));
+    if (rank_.leads() && !folder_->finished()) {
+      ABSL_RETURN_IF_ERROR(RemoveModelCard(folder_->path()));
+    }
+    ABSL_RETURN_IF_ERROR(
+        train::RunTraining({rank_,
+                            config_,
+                            base_,
+                            weights_.carried,
+                            *modality_,
+                            tuning_,
+                            *built_,
+                            loaders_,
+                            *task_.make_objective(std::ssize(base_.labels)),
+                            *optimizer_,
+                            scheduler_,
+                            strategy_,
+                            recompute_,
+                            *folder_,
+                            record_,
+                            digest_.get(),
+                            answers_.get(),
+                            best_,
+                            generation_memory_,
+                            [&] {
+                              return tuning_.BuildModel(
+                                  rank_, base_, weights_.sources, config_.seed);
+                            }}));
+    if (rank_.leads()) {
+      ABSL_ASSIGN_OR_RETURN(
+          const std::string notice,
+          WriteModelCard(folder_->path(), folder_->path(), HubTaskOf(base_)));
+      rank_.Say(notice);
+    }
     rank_.Say(NextSteps(folder_->path(), base_, tuning_));
     return absl::OkStatus();
   }
 
  private:
+  // `eval` and `plan` go by these keys to know what kind of run a config is
+  // for.
+  absl::Status RefuseOtherTasksKeys() const {
+    if (task_name_ != "grpo" && !config_.online.rewards.empty()) {
+      return Refuse("rewards is for `grpo`. Run that, or set rewards=[].");
+    }
+    if (task_name_ != "distill" && config_.online.teacher_model) {
+      return Refuse(
+          "teacher_model is for `distill`. Run that, or set "
+          "teacher_model=null.");
+    }
+    return absl::OkStatus();
+  }
+
   const checkpoint::RunRecord* EarlierRecord() const {
     if (folder_->finished()) return &*folder_->finished();
     return folder_->start() ? &folder_->start()->record : nullptr;
@@ -142,20 +193,60 @@ class Training {
         modality_,
         train::OpenModality(base_, start_.tokenizer_folder, config_));
     ABSL_ASSIGN_OR_RETURN(
-        loaders_, modality_->TrainingLoaders(config_, {task_.rows, &rank_}));
+        answers_, train::AnswerEvaluation::Open(rank_, config_, *modality_,
+                                                base_, task_.rows));
+    ABSL_ASSIGN_OR_RETURN(
+        loaders_,
+        task_.Load({rank_, train::WithRowsForLoss(config_, answers_.get()),
+                    base_, *modality_}));
     rank_.Say(loaders_.summary);
+    if (answers_ && !loaders_.eval) rank_.Say(answers_->rows().summary);
     if (loaders_.label_names != base_.labels) {
       ABSL_RETURN_IF_ERROR(base_.SetLabels(loaders_.label_names));
       ABSL_RETURN_IF_ERROR(PlanTuning());
-    }
-    if (config_.output.eval_steps && !loaders_.eval) {
-      return Refuse(
-          "eval_steps is set, but neither eval_dataset nor eval_size is.");
     }
     ABSL_ASSIGN_OR_RETURN(
         scheduler_,
         train::Schedulers().Create(config_.optimization.lr_scheduler_config,
                                    loaders_.train->info().steps));
+    return absl::OkStatus();
+  }
+
+  absl::Status PlanEvaluation() {
+    std::vector<std::string> metrics;
+    std::string rows;
+    if (loaders_.eval) {
+      const auto objective = task_.make_objective(std::ssize(base_.labels));
+      const std::vector<double> ones(objective->num_sums(), 1);
+      metrics.emplace_back("eval loss");
+      for (const auto& [name, score] : objective->Score(ones, ones))
+        metrics.push_back("eval " + name);
+      rows = loaders_.eval->info().fingerprint;
+    }
+    if (answers_) {
+      for (const std::string& name : answers_->names())
+        metrics.push_back("eval " + name);
+      rows += answers_->rows().fingerprint;
+    }
+    const train::EvaluationConfig& wanted = config_.evaluation;
+    if (!metrics.empty()) {
+      ABSL_ASSIGN_OR_RETURN(best_,
+                            train::BestStep::Create(wanted, metrics, rows));
+      return absl::OkStatus();
+    }
+    const std::pair<const char*, bool> keys[] = {
+        {"eval_steps", config_.output.eval_steps.has_value()},
+        {"eval_on_start", wanted.eval_on_start},
+        {"load_best_model_at_end", wanted.load_best_model_at_end},
+        {"early_stopping_patience",
+         wanted.early_stopping_patience.has_value()}};
+    for (const auto& [key, is_set] : keys) {
+      if (!is_set) continue;
+      return Refuse("%s is set, but %s.", key,
+                    answers_ ? "the rows to evaluate have no replies, and "
+                               "eval_metrics is empty"
+                             : "neither eval_dataset nor eval_size is");
+    }
     return absl::OkStatus();
   }
 
@@ -191,6 +282,7 @@ class Training {
                           ResolveSettings(AsRun()));
     checkpoint::RunRecord::Facts& facts = record_.settings =
         DecidingSettings(settings);
+    facts.insert(loaders_.facts.begin(), loaders_.facts.end());
     facts["the command"] = task_name_;
     facts["model"] = checkpoint::ContentFact(io::DumpJson(base_.config) +
                                              weights_.fingerprint);
@@ -261,9 +353,11 @@ class Training {
   }
 
   absl::Status FitMemory(const peft::BuiltModel& built) {
-    train::MemoryPlanInput input = MemoryPlanInputOf(
-        rank_, rank_.mesh(), config_, strategy_, loaders_.train->info(),
-        rank_.job().placement().local_world_size);
+    ABSL_ASSIGN_OR_RETURN(
+        train::MemoryPlanInput input,
+        MemoryPlanInputOf(rank_, rank_.mesh(), config_, base_, strategy_,
+                          loaders_.train->info(), answers_.get(),
+                          rank_.job().placement().local_world_size));
     input.built = &built;
     input.optimizer = optimizer_.get();
     ABSL_ASSIGN_OR_RETURN(const train::MemoryPlan plan,
@@ -289,6 +383,7 @@ class Training {
     ABSL_RETURN_IF_ERROR(rank_.world().Sum(absl::MakeSpan(&recomputing, 1)));
     recompute_ = recomputing > 0;
     needed_bytes_ = plan.needed_bytes;
+    generation_memory_ = {plan.cache_bytes, plan.packed_bytes > 0};
     return absl::OkStatus();
   }
 
@@ -319,9 +414,14 @@ class Training {
             bytes * std::ssize(optimizer_->Moments(parameter.spec));
       }
     }
+    checkpoint::OutputConfig saves = config_.output;
+    // At worst each evaluation is the best so far, and is saved.
+    if (config_.evaluation.keeps_best() && !saves.SaveInterval(1)) {
+      saves.save_steps = saves.eval_steps;
+    }
     ABSL_ASSIGN_OR_RETURN(
         const std::string warning,
-        checkpoint::CheckDiskSpace(needs, config_.output, *free_bytes));
+        checkpoint::CheckDiskSpace(needs, saves, *free_bytes));
     rank_.Say(warning);
     return absl::OkStatus();
   }
@@ -386,7 +486,8 @@ class Training {
                           ResolveSettings(AsRun()));
     return absl::StrCat(checkpoint::kRunConfigStart, ProgramName(), " ",
                         task_name_, " run.yaml output_dir=NEW_FOLDER\n",
-                        registry::ToYaml(settings));
+                        checkpoint::kMemoryComment, HumanBytes(needed_bytes_),
+                        "\n", registry::ToYaml(settings));
   }
 
   const std::string task_name_;
@@ -401,6 +502,10 @@ class Training {
   checkpoint::Tuning tuning_;
   std::unique_ptr<train::Modality> modality_;
   train::DataLoaders loaders_;
+  // Null unless answers are evaluated.
+  std::unique_ptr<train::AnswerEvaluation> answers_;
+  std::optional<train::BestStep> best_;
+  train::GenerationMemory generation_memory_;
   train::Scheduler scheduler_;
   checkpoint::BaseWeights weights_;
   std::unique_ptr<peft::BuiltModel> built_;

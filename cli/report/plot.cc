@@ -70,6 +70,18 @@ double TickGap(double span) {
   return 10 * power;
 }
 
+// What the x axis shows: so many of a Point's steps make one `name`.
+struct Unit {
+  std::string_view name;
+  double size = 1;
+};
+
+Unit UnitOf(XAxis axis, int64_t last_step) {
+  if (axis != XAxis::kTime) return {axis == XAxis::kSteps ? "step" : "token"};
+  if (last_step > 5 * int64_t{3'600'000}) return {"hour", 3.6e6};
+  return last_step > 300'000 ? Unit{"minute", 6e4} : Unit{"second", 1e3};
+}
+
 class Axes {
  public:
   Axes(const std::vector<Curve>& curves, int64_t last_step, bool allow_log)
@@ -108,7 +120,7 @@ class Axes {
     return Height(log_ ? std::log10(point.value) : point.value);
   }
 
-  std::string Grid() const {
+  std::string Grid(const Unit& unit) const {
     std::string svg;
     for (int i = 0; i <= std::lround((high_ - low_) / gap_); ++i) {
       const double level = (std::round(low_ / gap_) + i) * gap_;
@@ -119,11 +131,11 @@ class Axes {
                             Height(level) + 4,
                             BriefNumber(log_ ? std::pow(10, level) : level));
     }
-    const double gap = std::max(TickGap(last_step_), 1.0);
-    for (int i = 0; i * gap <= last_step_; ++i) {
+    const double gap = std::max(TickGap(last_step_ / unit.size), 1 / unit.size);
+    for (int i = 0; i * gap * unit.size <= last_step_; ++i) {
       absl::StrAppendFormat(&svg,
                             R"(<text class="x" x="%.1f" y="%g">%s</text>)",
-                            X(i * gap), kBottom + 18,
+                            X(i * gap * unit.size), kBottom + 18,
                             gap >= 1e3 && i > 0 && i * gap < 1e4
                                 ? absl::StrCat(i * gap / 1e3, "k")
                                 : BriefNumber(i * gap));
@@ -174,7 +186,8 @@ std::string Draw(const Curve& curve, const Axes& axes, int64_t last_step,
     behind += Group(curve, Line(kept, axes, "raw"));
     std::vector<Point> means;
     for (const auto part :
-         Split(curve.points, curve.points.back().step, kMeanColumns)) {
+         Split(curve.points, std::max<int64_t>(curve.points.back().step, 1),
+               kMeanColumns)) {
       if (!part.empty()) means.push_back(Mean(part));
     }
     svg += Line(means, axes, "line");
@@ -189,11 +202,21 @@ std::string Draw(const Curve& curve, const Axes& axes, int64_t last_step,
                             axes.X(point), axes.Y(point));
     }
   }
+  if (const std::optional<Point>& best = curve.best; best && Drawable(*best)) {
+    absl::StrAppendFormat(&svg,
+                          R"(<circle class="best" cx="%.1f" cy="%.1f" r="6"/>)",
+                          axes.X(*best), axes.Y(*best));
+  }
   return Group(curve, svg);
 }
 
 // Strips whose tooltips give each run's value there.
-std::string HoverStrips(const std::vector<Curve>& curves, int64_t last_step) {
+std::string HoverStrips(const std::vector<Curve>& curves, int64_t last_step,
+                        const Unit& unit) {
+  const auto place = [&](int64_t step) {
+    return unit.size == 1 ? absl::StrCat(step)
+                          : BriefNumber(static_cast<double>(step) / unit.size);
+  };
   std::vector<std::string> tips(kHoverColumns);
   for (const Curve& curve : curves) {
     const auto parts = Split(curve.points, last_step, kHoverColumns);
@@ -204,9 +227,9 @@ std::string HoverStrips(const std::vector<Curve>& curves, int64_t last_step) {
       absl::StrAppend(
           &tips[i], tips[i].empty() ? "" : "\n", EscapeHtml(curve.label), ": ",
           BriefNumber(Mean(parts[i]).value),
-          first == last
-              ? absl::StrCat(" at step ", first)
-              : absl::StrCat(", mean of steps ", first, " to ", last));
+          first == last ? absl::StrCat(" at ", unit.name, " ", place(first))
+                        : absl::StrCat(", mean of ", unit.name, "s ",
+                                       place(first), " to ", place(last)));
     }
   }
   constexpr double kWidth = (kRight - kLeft) / kHoverColumns;
@@ -273,7 +296,8 @@ std::vector<Point> Thin(const std::vector<Point>& points, int64_t last_step,
 }
 
 std::string RenderPlot(std::string_view title, const std::vector<Curve>& curves,
-                       int64_t last_step, bool allow_log) {
+                       int64_t last_step, bool allow_log, XAxis axis) {
+  const Unit unit = UnitOf(axis, last_step);
   const Axes axes(curves, last_step, allow_log);
   std::string behind;
   std::string lines;
@@ -283,13 +307,14 @@ std::string RenderPlot(std::string_view title, const std::vector<Curve>& curves,
     broken += std::ranges::count_if(
         curve.points, [](const Point& point) { return !Drawable(point); });
   }
-  std::string note = axes.log() ? "by step, log scale" : "by step";
+  std::string note =
+      absl::StrCat("by ", unit.name, axes.log() ? ", log scale" : "");
   if (broken > 0) absl::StrAppend(&note, "; × marks ", broken, " not finite");
   return absl::StrCat(
       "<figure><figcaption>", EscapeHtml(title), " <small>", note,
       R"(</small></figcaption><svg viewBox="0 0 480 260" role="img" aria-label=")",
-      EscapeHtml(title), "\">", axes.Grid(), behind, lines,
-      HoverStrips(curves, last_step), "</svg></figure>\n");
+      EscapeHtml(title), "\">", axes.Grid(unit), behind, lines,
+      HoverStrips(curves, last_step, unit), "</svg></figure>\n");
 }
 
 }  // namespace temper::cli

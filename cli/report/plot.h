@@ -4,11 +4,15 @@
 #define TEMPER_CLI_REPORT_PLOT_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace temper::cli {
+
+// With another axis, each `step` below is a count of tokens or of milliseconds.
+enum class XAxis : uint8_t { kSteps, kTokens, kTime };
 
 struct Point {
   int64_t step = 0;
@@ -21,6 +25,8 @@ struct Curve {
   int run = 0;
   // In rising order of steps. A value that is not finite is drawn as a cross.
   std::vector<Point> points;
+  // A point to mark.
+  std::optional<Point> best;
 };
 
 // Returns `text` made safe for an element's content or a quoted attribute.
@@ -40,7 +46,8 @@ std::vector<Point> Thin(const std::vector<Point>& points, int64_t last_step,
 // Returns a figure over steps 0 to `last_step`. With `allow_log`, positive
 // values that span over two decades get a logarithmic axis.
 std::string RenderPlot(std::string_view title, const std::vector<Curve>& curves,
-                       int64_t last_step, bool allow_log);
+                       int64_t last_step, bool allow_log,
+                       XAxis axis = XAxis::kSteps);
 
 }  // namespace temper::cli
 

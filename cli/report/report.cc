@@ -2,44 +2,25 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "base/text.h"
-#include "cli/config.h"
 #include "cli/report/plot.h"
+#include "cli/report/run.h"
+#include "cli/report/samples.h"
 #include "cli/report/style.h"
-#include "io/file.h"
-#include "io/format_version.h"
-#include "registry/value.h"
-#include "regression/run_folder.h"
 
 namespace temper::cli {
 namespace {
 
-constexpr size_t kMaxMetrics = 64;
-constexpr char kSpeed[] = "tokens/s";
 constexpr char kPeakMemory[] = "mem-max-allocated-bytes";
-
-struct Run {
-  std::string label;
-  int64_t steps = 0;
-  std::map<std::string, std::vector<Point>> metrics;
-  // By dotted key.
-  std::map<std::string, std::string> settings;
-  std::vector<std::string> notes;
-
-  // Empty for a metric that the run lacks.
-  const std::vector<Point>& Points(const std::string& name) const {
-    static const std::vector<Point> none;
-    const auto found = metrics.find(name);
-    return found == metrics.end() ? none : found->second;
-  }
-};
 
 struct Panel {
   std::string metric;
@@ -52,14 +33,15 @@ struct Panel {
 // The known metrics in the page's order, then any others that a run has.
 std::vector<Panel> Panels(const std::vector<Run>& runs) {
   std::vector<Panel> panels = {
+      {"reward", "Reward"},
       {"lm loss", "Training loss", true},
-      {"loss", "Preference loss", true},
+      {"loss", "Objective's loss", true},
       {"eval loss", "Evaluation loss", true},
       {"grad-norm", "Gradient norm", true},
       {"learning-rate", "Learning rate"},
       {kSpeed, "Tokens a second"},
-      {kPeakMemory, "Peak memory", false, true},
-      {"mem-allocated-bytes", "Memory between steps", false, true},
+      {kPeakMemory, "Peak tensor memory", false, true},
+      {"mem-allocated-bytes", "Tensor memory between steps", false, true},
       {"iteration-time", "Seconds a step"},
       {"tokens"},
       {"targets"},
@@ -68,71 +50,15 @@ std::vector<Panel> Panels(const std::vector<Run>& runs) {
   for (const Run& run : runs) {
     for (const auto& [name, points] : run.metrics) {
       if (std::ranges::count(panels, name, &Panel::metric) > 0) continue;
-      panels.push_back({name, name});
+      // Task metrics are what a reader looks for first.
+      const auto place =
+          name.starts_with("eval ")
+              ? std::ranges::find(panels, "grad-norm", &Panel::metric)
+              : panels.end();
+      panels.insert(place, {name, name});
     }
   }
   return panels;
-}
-
-void Flatten(const registry::Value& value, const std::string& key, Run& run) {
-  if (value.entries().empty()) {
-    run.settings[key] =
-        value.is_scalar() ? value.text() : registry::ToInlineYaml(value);
-  }
-  for (const auto& [name, item] : value.entries()) {
-    Flatten(item, key.empty() ? name : absl::StrCat(key, ".", name), run);
-  }
-}
-
-void AddSpeed(Run& run) {
-  const std::vector<Point>& times = run.Points("iteration-time");
-  std::vector<Point> speed;
-  for (const Point& tokens : run.Points("tokens")) {
-    const auto time =
-        std::ranges::lower_bound(times, tokens.step, {}, &Point::step);
-    if (time == times.end() || time->step != tokens.step) continue;
-    speed.push_back({tokens.step, tokens.value / time->value});
-  }
-  if (!speed.empty()) run.metrics[kSpeed] = std::move(speed);
-}
-
-absl::StatusOr<Run> ReadRun(const std::filesystem::path& folder) {
-  if (!io::IsFile(folder / "metrics.jsonl")) {
-    return Refuse("%s: found no metrics.jsonl. Name a run's output_dir.",
-                  folder.string());
-  }
-  Run run;
-  ABSL_ASSIGN_OR_RETURN(
-      const bool cut_short,
-      regression::ForEachMetric(
-          folder, [&](int64_t step, const std::string& name, double value) {
-            run.steps = step;
-            run.metrics[name].push_back({step, value});
-          }));
-  if (run.metrics.size() > kMaxMetrics) {
-    return Refuse("%s: metrics.jsonl has %d metrics, but the limit is %d.",
-                  folder.string(), run.metrics.size(), kMaxMetrics);
-  }
-  AddSpeed(run);
-  if (cut_short) run.notes.emplace_back("its last line was cut short");
-  if (run.steps == 0) run.notes.emplace_back("it has finished no step");
-  if (!io::IsFile(folder / "run.yaml")) {
-    run.notes.emplace_back("it has no run.yaml, so its settings are unknown");
-    return run;
-  }
-  ABSL_ASSIGN_OR_RETURN(const registry::Value settings,
-                        registry::ReadYamlFile(folder / "run.yaml"));
-  if (!settings.is_mapping()) {
-    return Refuse("%s: run.yaml is not a mapping.", folder.string());
-  }
-  // `config_version` covers the whole folder, including the metrics.
-  if (const registry::Value* version = settings.Find("config_version")) {
-    ABSL_RETURN_IF_ERROR(At(
-        (folder / "run.yaml").string(),
-        io::CheckVersion("config_version", version->text(), Config::kVersion)));
-  }
-  Flatten(settings, "", run);
-  return run;
 }
 
 // Labels runs by their folders' names, or by their paths if names repeat.
@@ -166,6 +92,24 @@ std::string FirstToLast(const std::vector<Point>& points) {
   return absl::StrCat(BriefNumber(points.front().value), " → ", last);
 }
 
+// From the first evaluation to that of the step which is the result.
+std::string FirstToResult(const Run& run, const std::string& metric) {
+  std::vector<Point> points = run.Points(metric);
+  std::erase_if(
+      points, [&](const Point& point) { return point.step > run.result_step; });
+  return FirstToLast(points);
+}
+
+std::string TaskScores(const Run& run) {
+  std::vector<std::string> lines;
+  for (const auto& [name, points] : run.metrics) {
+    if (!name.starts_with("eval ") || name == "eval loss") continue;
+    lines.push_back(EscapeHtml(name.substr(name.find(' ') + 1)) + " " +
+                    FirstToResult(run, name));
+  }
+  return absl::StrJoin(lines, "<br>");
+}
+
 std::string SummaryRow(const Run& run, int index) {
   const double seconds = Sum(run.Points("iteration-time"));
   const double tokens = Sum(run.Points("tokens"));
@@ -179,11 +123,14 @@ std::string SummaryRow(const Run& run, int index) {
            WithCommas(run.steps),
            FirstToLast(
                run.Points(run.metrics.contains("loss") ? "loss" : "lm loss")),
-           FirstToLast(run.Points("eval loss")),
+           FirstToResult(run, "eval loss"),
+           TaskScores(run),
+           run.best_step ? WithCommas(*run.best_step) : "",
            seconds > 0 && tokens > 0 ? BriefNumber(tokens / seconds) : "",
            seconds > 0
                ? absl::FormatDuration(absl::Ceil(absl::Seconds(seconds), unit))
                : "",
+           EscapeHtml(run.memory),
            peak > 0 ? HumanBytes(static_cast<int64_t>(peak)) : "",
        }) {
     absl::StrAppend(&row, "<td>", cell.empty() ? "–" : cell, "</td>");
@@ -194,8 +141,9 @@ std::string SummaryRow(const Run& run, int index) {
 std::string Summary(const std::vector<Run>& runs) {
   std::string html =
       R"(<div class="table"><table class="runs"><tr><th>Run</th><th>Steps</th>)"
-      "<th>Loss</th><th>Evaluation loss</th><th>Tokens a second</th>"
-      "<th>Time in steps</th><th>Peak memory</th></tr>\n";
+      "<th>Loss</th><th>Evaluation loss</th><th>Task metrics</th><th>Best "
+      "step</th><th>Tokens a second</th>"
+      "<th>Time in steps</th><th>Memory</th><th>Of it, tensors</th></tr>\n";
   std::string notes;
   int index = 0;
   for (const Run& run : runs) {
@@ -219,24 +167,54 @@ std::string_view ToMemoryUnit(std::vector<Curve>& curves) {
   return large ? "GiB" : "MiB";
 }
 
-std::string Plots(const std::vector<Run>& runs) {
-  const int64_t last_step =
-      std::ranges::max_element(runs, {}, &Run::steps)->steps;
+// Returns where a step lies on `axis`: the step itself, or a running sum.
+std::function<int64_t(int64_t)> Placement(const Run& run, XAxis axis) {
+  if (axis == XAxis::kSteps) return [](int64_t step) { return step; };
+  const bool timed = axis == XAxis::kTime;
+  std::vector<Point> sums = run.Points(timed ? "iteration-time" : "tokens");
+  double sum = 0;
+  for (Point& point : sums) {
+    if (point.value > 0)
+      sum = std::min(sum + point.value * (timed ? 1e3 : 1), 1e18);
+    point.value = sum;
+  }
+  return [sums = std::move(sums)](int64_t step) {
+    const auto after = std::ranges::upper_bound(sums, step, {}, &Point::step);
+    return after == sums.begin()
+               ? 0
+               : static_cast<int64_t>(std::prev(after)->value);
+  };
+}
+
+std::string Plots(const std::vector<Run>& runs, XAxis axis) {
+  std::vector<std::function<int64_t(int64_t)>> places;
+  int64_t end = 1;
+  for (const Run& run : runs) {
+    end = std::max(end, places.emplace_back(Placement(run, axis))(run.steps));
+  }
   std::string html = "<div class=\"plots\">\n";
   for (Panel& panel : Panels(runs)) {
     std::vector<Curve> curves;
     for (size_t i = 0; i < runs.size(); ++i) {
       const std::vector<Point>& points = runs[i].Points(panel.metric);
       if (points.empty()) continue;
-      curves.push_back({runs[i].label, static_cast<int>(i), points});
+      Curve& curve = curves.emplace_back(
+          Curve{runs[i].label, static_cast<int>(i), points});
+      for (Point& point : curve.points) {
+        const bool best = point.step == runs[i].best_step &&
+                          panel.metric.starts_with("eval ");
+        point.step = places[i](point.step);
+        if (best) curve.best = point;
+      }
     }
     if (curves.empty() || panel.title.empty()) continue;
     if (panel.bytes) absl::StrAppend(&panel.title, ", ", ToMemoryUnit(curves));
-    html += RenderPlot(panel.title, curves, last_step, panel.allow_log);
+    html += RenderPlot(panel.title, curves, end, panel.allow_log, axis);
   }
   return html +
          "</div>\n<p>A long curve shows its mean over a faint line that keeps "
-         "every spike. Point at a plot for values, and untick a run to hide "
+         "every spike. A ring marks the best step. Point at a plot for values, "
+         "and untick a run to hide "
          "it.</p>\n";
 }
 
@@ -290,7 +268,7 @@ std::string Settings(const std::vector<Run>& runs) {
 }  // namespace
 
 absl::StatusOr<std::string> RenderReport(
-    absl::Span<const std::filesystem::path> run_dirs) {
+    absl::Span<const std::filesystem::path> run_dirs, XAxis axis) {
   if (run_dirs.empty() || std::ssize(run_dirs) > kMaxReportRuns) {
     return Refuse("a report takes 1 to %d run folders, but got %d.",
                   kMaxReportRuns, run_dirs.size());
@@ -314,7 +292,8 @@ absl::StatusOr<std::string> RenderReport(
 <title>Temper report</title>
 <style>)",
       kReportStyle, toggles, "</style></head>\n<body><h1>Temper report</h1>\n",
-      Summary(runs), Plots(runs), Settings(runs), "</body></html>\n");
+      Summary(runs), Plots(runs, axis), RenderSamples(runs), Settings(runs),
+      "</body></html>\n");
 }
 
 }  // namespace temper::cli

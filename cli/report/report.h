@@ -8,6 +8,7 @@
 
 #include "absl/types/span.h"
 #include "base/status.h"
+#include "cli/report/plot.h"
 
 namespace temper::cli {
 
@@ -17,7 +18,8 @@ inline constexpr int kMaxReportRuns = 24;
 // run.yaml side by side. It has no script and loads nothing, and its size does
 // not grow with the number of steps. A run may be unfinished.
 absl::StatusOr<std::string> RenderReport(
-    absl::Span<const std::filesystem::path> run_dirs);
+    absl::Span<const std::filesystem::path> run_dirs,
+    XAxis axis = XAxis::kSteps);
 
 }  // namespace temper::cli
 

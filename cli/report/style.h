@@ -48,7 +48,8 @@ th { font-weight: 600; }
 .runs td, .runs th + th { text-align: right; white-space: nowrap; }
 .runs th:first-child { min-width: 12rem; overflow-wrap: anywhere; }
 .settings th:first-child { width: 20rem; }
-.settings td div {
+.samples { table-layout: fixed; min-width: 40rem; }
+.settings td div, .samples td div {
   max-height: 9rem; min-width: 6rem; overflow: auto;
   font: 13px/1.65 ui-monospace, monospace;
   white-space: pre-wrap; overflow-wrap: anywhere;
@@ -60,6 +61,7 @@ text { fill: var(--soft); font-size: 13px; }
 .y { text-anchor: end; }
 path { fill: none; stroke: currentColor; stroke-linejoin: round; }
 circle { fill: currentColor; }
+.best { fill: none; stroke: currentColor; stroke-width: 2; }
 rect { fill: transparent; }
 rect:hover { fill: #8883; }
 .grid { color: var(--rule); }

@@ -3,6 +3,8 @@
 #include "train/objectives/classification.h"
 #include "train/objectives/preference.h"
 #include "train/objectives/supervised.h"
+#include "train/online/distill.h"
+#include "train/online/grpo.h"
 
 namespace temper::train {
 namespace {
@@ -59,6 +61,19 @@ absl::StatusOr<Task> Rm(const NoParams& /*params*/, const Config& config) {
               data::RowKind::kPairs, models::HeadKind::kScore};
 }
 
+template <absl::StatusOr<Task> (*kMake)(const Config&)>
+absl::StatusOr<Task> Online(const NoParams& /*params*/, const Config& config) {
+  if (config.model.model_class == "cls") {
+    return Refuse(
+        "model_class is cls, but this command tunes a language model.");
+  }
+  ABSL_RETURN_IF_ERROR(RefuseSupervisedOnly(config));
+  if (config.generation.temperature == 0) {
+    return Refuse("temperature is 0, but this command needs it to be above 0.");
+  }
+  return kMake(config);
+}
+
 }  // namespace
 
 const TaskFamily& Tasks() {
@@ -68,6 +83,11 @@ const TaskFamily& Tasks() {
           {"sft", "Predicts the targets of each row, or its label.", &Sft},
           {"dpo", "Prefers the chosen answer of each pair.", &Dpo},
           {"rm", "Scores the chosen answer of each pair higher.", &Rm},
+          {"grpo",
+           "Prefers the better rewarded of its own answers to a prompt.",
+           &Online<MakeGrpo>},
+          {"distill", "Follows a teacher model's distribution.",
+           &Online<MakeDistillation>},
       });
   return *kFamily;
 }

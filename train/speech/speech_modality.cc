@@ -196,8 +196,8 @@ class SpeechModality final : public Modality {
   absl::StatusOr<const inference::TextModel*> Text(
       std::string_view use) const override {
     return Refuse(
-        "Whisper does not chat, so it cannot be used with %s. `generate` "
-        "transcribes the clips of prompts=FILE.",
+        "%s is for text models, and Whisper does not chat. `generate` "
+        "transcribes the clips of prompts=FILE, and `eval` gives error rates.",
         use);
   }
 

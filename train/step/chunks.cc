@@ -66,4 +66,13 @@ bool RunsInChunks(const models::Model& model, const ChunkingSetup& setup) {
   return trained <= frozen / 4;
 }
 
+std::vector<int64_t> DocumentLengths(const data::MicroBatch& rows) {
+  std::vector<int64_t> lengths;
+  lengths.reserve(rows.documents.size());
+  for (const data::Document& document : rows.documents) {
+    lengths.push_back(document.end - document.begin);
+  }
+  return lengths;
+}
+
 }  // namespace temper::train

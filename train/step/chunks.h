@@ -32,6 +32,8 @@ struct ChunkingSetup {
 // saves memory and gives bit-identical results.
 bool RunsInChunks(const models::Model& model, const ChunkingSetup& setup);
 
+std::vector<int64_t> DocumentLengths(const data::MicroBatch& rows);
+
 }  // namespace temper::train
 
 #endif  // TEMPER_TRAIN_STEP_CHUNKS_H_

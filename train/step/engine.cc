@@ -12,15 +12,6 @@ namespace {
 
 using models::ToTensor;
 
-std::vector<int64_t> Lengths(const data::MicroBatch& rows) {
-  std::vector<int64_t> lengths;
-  lengths.reserve(rows.documents.size());
-  for (const data::Document& document : rows.documents) {
-    lengths.push_back(document.end - document.begin);
-  }
-  return lengths;
-}
-
 // Returns value(document, i) for each token i of `own`.
 template <typename T, typename Function>
 std::vector<T> PerToken(const data::MicroBatch& rows, sharding::ShardRange own,
@@ -41,7 +32,7 @@ std::vector<T> PerToken(const data::MicroBatch& rows, sharding::ShardRange own,
 class Engine::MicroBatchState final : public Head {
  public:
   MicroBatchState(Engine& engine, const std::vector<ScheduleEntry>& schedule,
-                  const data::MicroBatch& rows, models::NamedTensors inputs,
+                  const data::MicroBatch& rows, const Batch& batch,
                   std::optional<RandomKey> dropout)
       : engine_(engine),
         model_(engine.model_),
@@ -50,9 +41,9 @@ class Engine::MicroBatchState final : public Head {
         own_(sharding::OwnedRange(std::ssize(rows.tokens),
                                   engine.context_.size(),
                                   engine.context_.rank())),
-        documents_(Lengths(rows)),
+        documents_(DocumentLengths(rows)),
         ulysses_(documents_, std::ssize(rows.tokens), engine.context_),
-        values_(std::move(inputs)),
+        values_(batch.inputs),
         tapes_(schedule.size()) {
     using data::Document;
     pass_.kernels = &engine.kernels_;
@@ -65,7 +56,7 @@ class Engine::MicroBatchState final : public Head {
         rows, own_,
         [](const Document& row, int64_t) { return row.end - row.begin; });
     if (dropout && model_.num_experts > 0) pass_.router_log = &router_log_;
-    if (dropout) {
+    if (dropout && batch.dropout) {
       pass_.dropout_keys = ToTensor(
           PerToken<int64_t>(rows, own_, [&](const Document& row, int64_t i) {
             return dropout->Fold(row.index_in_step).Bits(i - row.begin);
@@ -195,7 +186,8 @@ class Engine::MicroBatchState final : public Head {
 
   Share ShareOf(const models::Readout& readout) const {
     const std::vector<int32_t>& positions = readout.positions;
-    Share share{{.temperature = readout.temperature}};
+    Share share{{.temperature = readout.temperature,
+                 .read_logits = readout.read_logits}};
     share.first =
         std::ranges::lower_bound(positions, own_.begin) - positions.begin();
     for (size_t i = share.first;
@@ -274,7 +266,7 @@ absl::Status Engine::Run(const Batch& batch,
                  : std::vector{batch.rows};
   for (const data::MicroBatch& rows : chunks) {
     const bool last = &rows == &chunks.back();
-    MicroBatchState state(*this, schedule, rows, batch.inputs, dropout);
+    MicroBatchState state(*this, schedule, rows, batch, dropout);
     ABSL_RETURN_IF_ERROR(state.Forward(at_routers));
     ABSL_RETURN_IF_ERROR(state.RunHead(rows, at_head, last));
     ABSL_RETURN_IF_ERROR(state.Backward(last));

@@ -263,6 +263,47 @@ absl::StatusOr<int> MachinesThatFit(MemoryPlanInput input) {
   return 0;
 }
 
+// Returns `plan` with `needed_bytes` and `fits`.
+MemoryPlan Judged(const MemoryPlanInput& input, bool whole, MemoryPlan plan) {
+  const int64_t peak = plan.peak_bytes();
+  plan.needed_bytes = input.on_gpu
+                          ? peak + peak / kGpuGapsOneIn + kGpuProgramBytes
+                          : plan.mapped_bytes -
+                                (whole ? MappedTableBytes(*input.built) : 0) +
+                                input.local_ranks * (peak + kProgramBytes);
+  plan.fits = plan.needed_bytes <= input.machine_bytes;
+  return plan;
+}
+
+MemoryPlan WithGeneration(const MemoryPlanInput& input, bool whole,
+                          const MemoryPlan& training) {
+  int64_t gathered = 0;
+  int64_t packed = 0;
+  for (const models::Parameter& parameter : input.built->parameters.all()) {
+    if (!whole) gathered += parameter.held_bytes();
+    if (!input.on_gpu && !parameter.source.storage.is_int8() &&
+        parameter.product != models::Parameter::Product::kNone) {
+      packed += parameter.held_bytes();
+    }
+  }
+  MemoryPlan plan;
+  for (const bool packs : {true, false}) {
+    for (int64_t answers = input.answers; answers > 0; answers /= 2) {
+      plan = training;
+      plan.cache_bytes = answers * input.answer_cache_bytes;
+      plan.packed_bytes = packs ? packed : 0;
+      // The cache's pools keep room for half as much again.
+      plan.working_bytes =
+          std::max(plan.working_bytes,
+                   gathered + plan.packed_bytes + plan.cache_bytes * 3 / 2 +
+                       input.answers * input.answer_logit_bytes);
+      plan = Judged(input, whole, plan);
+      if (plan.fits) return plan;
+    }
+  }
+  return plan;
+}
+
 }  // namespace
 
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryPlanInput& input) {
@@ -279,14 +320,16 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryPlanInput& input) {
     plan.offloaded_bytes = std::exchange(plan.weight_bytes, 0) +
                            std::exchange(plan.optimizer_bytes, 0);
   }
-  const int64_t peak = plan.peak_bytes();
-  plan.needed_bytes = input.on_gpu
-                          ? peak + peak / kGpuGapsOneIn + kGpuProgramBytes
-                          : plan.mapped_bytes -
-                                (whole ? MappedTableBytes(*input.built) : 0) +
-                                input.local_ranks * (peak + kProgramBytes);
-  plan.fits = plan.needed_bytes <= input.machine_bytes;
-  return plan;
+  plan.weight_bytes += input.other_weight_bytes;
+  for (const models::Parameter& parameter : input.built->parameters.all()) {
+    const models::Source& initial = parameter.source;
+    if (!input.uses_initial_model || !parameter.trainable) continue;
+    (initial.mapped && !input.on_gpu ? plan.mapped_bytes : plan.weight_bytes) +=
+        parameter.spec.elements() *
+        static_cast<int64_t>(c10::elementSize(initial.dtype()));
+  }
+  return input.answers > 0 ? WithGeneration(input, whole, plan)
+                           : Judged(input, whole, plan);
 }
 
 absl::StatusOr<std::string> AdviseOnMemory(const MemoryPlanInput& input) {

@@ -29,6 +29,13 @@ struct MemoryPlanInput {
   data::BatchSize largest;
   data::BatchSize largest_chunk;
   int64_t audio_positions = 0;
+  bool uses_initial_model = false;
+  int64_t other_weight_bytes = 0;
+  // For generation between steps: the answers that a rank has under way, and
+  // what each takes in the cache and as logits.
+  int64_t answers = 0;
+  int64_t answer_cache_bytes = 0;
+  int64_t answer_logit_bytes = 0;
   // The number of ranks on a machine, and the memory of it or of one GPU.
   int local_ranks = 1;
   int64_t machine_bytes = 0;
@@ -54,8 +61,13 @@ struct MemoryPlan {
   int64_t optimizer_bytes = 0;
   // With CPU offload, the sum of those two, which are then 0.
   int64_t offloaded_bytes = 0;
-  // Activations, logits and gathered units at a step's worst moment.
+  // Activations, logits and gathered units at a step's worst moment, or what
+  // generation takes if that is more.
   int64_t working_bytes = 0;
+  // Parts of the latter. Without room for all, the cache is smaller and the
+  // weights are not packed.
+  int64_t cache_bytes = 0;
+  int64_t packed_bytes = 0;
   // What all local ranks need, with the program itself and the mapped weights,
   // except for tables of which only some rows are read. On GPUs, what one
   // needs.
