@@ -21,7 +21,9 @@ using registry::Value;
 constexpr double kMinLossDrop = 0.3;
 constexpr size_t kShownLogBytes = 2000;
 
+// The metric that shows whether a run learns. GRPO's loss stays near 0.
 std::string LossName(const Case& test) {
+  if (test.command == "grpo") return "reward";
   const registry::Value* model_class = test.base.args.Find("model_class");
   const bool scores = model_class != nullptr && model_class->text() == "cls";
   return test.command == "train" && !scores ? "lm loss" : "loss";
@@ -213,11 +215,15 @@ Report CheckSoundness(const Case& test, const Results& results) {
                                    : "the run has a value that is not finite"});
   }
   if (test.inference()) return report;
-  const Metric* loss = results.RecordedOn("", LossName(test));
+  const Metric* found = results.RecordedOn("", LossName(test));
+  Metric loss = found != nullptr ? *found : Metric();
+  if (test.command == "grpo") {
+    for (auto& [step, value] : loss.steps) value = 1 - value;
+  }
   report.findings.push_back(
-      loss != nullptr && !loss->steps.empty()
-          ? CheckLossDrop(*loss)
-          : Finding{"learning", Verdict::kFailed, "the run has no loss"});
+      loss.steps.empty()
+          ? Finding{"learning", Verdict::kFailed, "the run has no loss"}
+          : CheckLossDrop(loss));
   return report;
 }
 

@@ -44,7 +44,7 @@ TEST(ReportTest, PlotsEachMetricAndSumsUpTheRun) {
   const std::string page = Must(RenderReport({WriteRun("a", Steps(4))}));
   for (const char* part :
        {"Training loss <small>", "Evaluation loss <small>", "Gradient norm",
-        "Learning rate", "Tokens a second <small>", "Peak memory, MiB",
+        "Learning rate", "Tokens a second <small>", "Peak tensor memory, MiB",
         "<td>8 → 2</td>", "<td>200</td>", "<td>2s</td>", "a: 4 at step 2",
         "prefers-color-scheme: dark"}) {
     EXPECT_THAT(page, HasSubstr(part));
@@ -52,6 +52,14 @@ TEST(ReportTest, PlotsEachMetricAndSumsUpTheRun) {
   for (const char* outside : {"<script", "src=", "href=", "url(", "@import"}) {
     EXPECT_THAT(page, Not(HasSubstr(outside)));
   }
+}
+
+TEST(ReportTest, CanPutTokensOrTimeOnTheXAxis) {
+  const std::filesystem::path run = WriteRun("a", Steps(4));
+  EXPECT_THAT(Must(RenderReport({run}, XAxis::kTokens)),
+              HasSubstr("a: 4 at token 200"));
+  EXPECT_THAT(Must(RenderReport({run}, XAxis::kTime)),
+              HasSubstr("a: 4 at second 1"));
 }
 
 TEST(ReportTest, SetsApartTheSettingsThatDiffer) {

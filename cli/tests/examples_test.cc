@@ -43,7 +43,13 @@ int RunCommands(const fs::path& file, std::string_view prefix) {
     if (!absl::ConsumePrefix(&line, prefix)) continue;
     Words words = SplitCommand(line);
     if (words[0] != "report") words.push_back("model=" + Fixture("qwen3"));
-    EXPECT_TRUE(Exited(bench.RunBare(words), 0)) << file << ": " << line;
+    if (words[0] == "distill")
+      words.push_back("teacher_model=" + Fixture("llama"));
+    const Outcome outcome = bench.RunBare(words);
+    EXPECT_TRUE(Exited(outcome, 0)) << file << ": " << line;
+    if (const size_t at = line.find("> "); at != std::string_view::npos) {
+      bench.Write(line.substr(at + 2), outcome.out);
+    }
     ++count;
   }
   return count;

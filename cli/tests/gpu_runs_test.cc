@@ -140,6 +140,27 @@ TEST_F(GpuRunsTest, SharedExpertsFollowTheCpu) {
   }
 }
 
+// Rounding changes what is sampled where two tokens are almost equally likely.
+// So few tokens compete, and only the first step is compared.
+TEST_F(GpuRunsTest, TrainingOnSamplesFollowsTheCpu) {
+  const std::pair<std::string, Words> runs[] = {
+      {"grpo",
+       Lora() + Words{"rewards=[{name: regex, pattern: '[a-f]'}]", "beta=0.1"}},
+      {"distill", {"teacher_model=" + Fixture("qwen3"), "beta=0.5"}}};
+  for (const auto& [command, words] : runs) {
+    SCOPED_TRACE(command);
+    const Words run =
+        words + Words{"max_completion_length=6", "top_k=2", "max_steps=2",
+                      "eval_size=2", "eval_metrics=[number]"};
+    const json cpu = bench_.Train(command + "-cpu", run, command).at(0);
+    const json gpu =
+        bench_.Train(command + "-gpu", run + OnGpus(), command).at(0);
+    const double norm = cpu.at("grad-norm");
+    EXPECT_NEAR(gpu.at("grad-norm"), norm, 1e-3 * norm);
+    EXPECT_LT(gpu.value("logprob-gap", 0.0), 1e-3);
+  }
+}
+
 TEST_F(GpuRunsTest, ACheckpointMovesToTheGpuAndBack) {
   const Words six = Lora() + Words{"max_steps=6", "save_steps=2"};
   const Steps unbroken = bench_.Train("a", six);

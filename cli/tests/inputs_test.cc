@@ -230,12 +230,13 @@ TEST_F(StrangersModelTest, NoCodeRunsAndOnlyKnownFilesAreExported) {
                {{"tokenizer_file", "../secret"}, {"vocab_file", "../secret"}});
   bench_.Train("a", {"trust_remote_code=true"});
   EXPECT_FALSE(fs::exists(bench_.Path("ran")));
+  EXPECT_TRUE(bench_.Read("a/README.md").starts_with("---\nlibrary_name"));
   std::vector<std::string> names;
   for (const auto& entry : fs::directory_iterator(bench_.Path("a"))) {
     names.push_back(entry.path().filename());
   }
   EXPECT_THAT(names, ::testing::UnorderedElementsAre(
-                         ".lock", "config.json", "finished.json",
+                         ".lock", "README.md", "config.json", "finished.json",
                          "generation_config.json", "metrics.jsonl",
                          "model.safetensors", "run.yaml", "tensorboard",
                          "tokenizer.json", "tokenizer_config.json"));

@@ -15,6 +15,7 @@ Run it from the repository root, on an otherwise idle machine:
   benchmark.py train --full --cutoff-len 64 --micro-batch-size 1 --ranks 4 \\
       --run temper-ranks temper          peak memory a rank
   benchmark.py dpo
+  benchmark.py grpo --bf16 --run temper trl trl-tuned
   benchmark.py generate --bf16 --answers 32 --run temper transformers-bf16
   benchmark.py tokenize --rows 100000 1000000
   benchmark.py sample-speech
@@ -32,6 +33,7 @@ from pathlib import Path
 
 from benchmarks import (
     generation,
+    grpo,
     preference,
     speech_reading,
     speech_sampling,
@@ -46,6 +48,7 @@ from support import REAL_MODEL, Job, TrainerError
 JOBS = {
     "train": training,
     "dpo": preference,
+    "grpo": grpo,
     "generate": generation,
     "tokenize": tokenizing,
     "sample-speech": speech_sampling,

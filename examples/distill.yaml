@@ -1,0 +1,16 @@
+# temper distill examples/distill.yaml
+
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+teacher_model: HuggingFaceTB/SmolLM2-360M-Instruct
+train_dataset: examples/data/counting.csv  # Only its prompts are used.
+output_dir: outputs/distill
+
+max_completion_length: 24
+global_batch_size: 8
+micro_batch_size: 8
+
+peft_config: {name: lora, r: 16, lora_alpha: 32}
+learning_rate: 3e-4
+max_steps: 15
+eval_size: 32
+eval_on_start: true

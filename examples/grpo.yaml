@@ -1,0 +1,18 @@
+# temper grpo examples/grpo.yaml
+
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+train_dataset: examples/data/counting.csv
+output_dir: outputs/grpo
+
+# The reward is 1 if the answer's last number is that of the row's reply.
+rewards: [number]
+num_generations: 8
+max_completion_length: 16
+global_batch_size: 4  # Prompts.
+micro_batch_size: 8  # Answers.
+
+peft_config: {name: lora, r: 16, lora_alpha: 32}
+learning_rate: 3e-4
+max_steps: 20
+eval_size: 100
+eval_on_start: true
