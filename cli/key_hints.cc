@@ -1,9 +1,12 @@
 #include "cli/key_hints.h"
 
+#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "cli/convert/detect.h"
+#include "registry/overrides.h"
 
 namespace temper::cli {
 namespace {
@@ -41,9 +44,29 @@ constexpr std::pair<std::string_view, std::string_view> kOurNames[] = {
     {"deepspeed", "dist_config"},
 };
 
+// Returns the advice to convert the config file, if it is another trainer's.
+std::optional<std::string> ConversionHint(const registry::Value& given) {
+  registry::Value in_file = given;
+  std::string_view origin;
+  for (const auto& [key, value] : given.entries()) {
+    if (value.origin() == registry::kCommandLineOrigin) {
+      in_file.Erase(key);
+    } else {
+      origin = value.origin();
+    }
+  }
+  const std::optional<Project> project = DetectProject(in_file);
+  if (!project.has_value()) return std::nullopt;
+  // An origin is "FILE:LINE".
+  return absl::StrCat("\n  This looks like a config of ", ProjectName(*project),
+                      ". Convert it with `temper init from=",
+                      origin.substr(0, origin.rfind(':')), "`.");
+}
+
 }  // namespace
 
 std::string KeyHints(const registry::Value& given) {
+  if (const auto hint = ConversionHint(given)) return *hint;
   std::string hints;
   for (const auto& [theirs, ours] : kOurNames) {
     if (given.Find(theirs) == nullptr) continue;

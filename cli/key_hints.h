@@ -11,6 +11,8 @@
 namespace temper::cli {
 
 // Returns a line, after a newline, for each such key at the top of `given`.
+// If the config file is another trainer's, the only line says how to convert
+// it.
 std::string KeyHints(const registry::Value& given);
 
 }  // namespace temper::cli
