@@ -184,7 +184,8 @@ void ConvertObjective(Conversion& c) {
   if (OneOf(rl.text(), "dpo orpo simpo")) {
     ConvertTrlPreference(c, rl.text());
   } else if (rl && rl.value.AsBool().value_or(true)) {
-    c.Reject(rl, kNoReinforcementLearning);
+    c.Reject(rl, absl::StrCat("It must be dpo, orpo or simpo. ",
+                              kNoReinforcementLearning));
   } else if (c.Get("reward_model").flag()) {
     c.set_command("rm");
   }

@@ -118,7 +118,8 @@ void ConvertStage(Conversion& c) {
   if (OneOf(stage.text(), "dpo rm")) {
     c.set_command(stage.text());
   } else if (!OneOf(stage.text(), "sft pt")) {
-    c.Reject(stage, kNoReinforcementLearning);
+    c.Reject(stage, absl::StrCat("It must be sft, pt, dpo or rm. ",
+                                 kNoReinforcementLearning));
   }
   if (stage.text() != "dpo") return;
   c.CopyGroup("pref", "");
