@@ -61,6 +61,11 @@ absl::StatusOr<std::string> CheckResume(RunRecord earlier, RunRecord& run,
         "learning_rate",
         "run.yaml holds only the new rate, so it will not repeat this run.",
         earlier, run);
+    // A scorer that failed may need another timeout or another program.
+    warnings += AllowChange(
+        "rewards",
+        "run.yaml holds only the new ones, so it will not repeat this run.",
+        earlier, run);
     if (options.fixed_rows_per_step) {
       warnings += AllowChange(
           "micro_batch_size",

@@ -49,7 +49,7 @@ std::string ConfigWarnings(std::string_view task, const Config& config,
         "warning: under cispo, epsilon_high is the largest ratio itself, so a "
         "value below 1 caps every token. 5 is usual.\n";
   }
-  if (config.evaluation.keeps_best() && !config.output.eval_steps) {
+  if (config.evaluation.keeps_best() && !config.EvalInterval(1)) {
     text +=
         "warning: without eval_steps only the last step is evaluated, so it is "
         "also the best.\n";

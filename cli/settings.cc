@@ -143,8 +143,8 @@ checkpoint::RunRecord::Facts SharedSettings(const Value& settings) {
        {"max_steps", "num_train_epochs", "dp_size", "cp_size",
         "mp_replicate_size", "mp_shard_size", "dist_config", "eval_steps",
         "save_steps", "save_epochs", "save_ckpt_as_hf", "overwrite_output_dir",
-        "eval_metrics", "eval_on_start", "load_best_model_at_end",
-        "metric_for_best_model", "greater_is_better",
+        "eval_metrics", "eval_epochs", "eval_on_start",
+        "load_best_model_at_end", "metric_for_best_model", "greater_is_better",
         "early_stopping_patience"}) {
     Flatten(key, *settings.Find(key), {"dist_config.config_file"}, facts);
   }

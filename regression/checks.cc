@@ -33,6 +33,7 @@ Checks Table(bool inference) {
       {"eval loss", Rule::kCurve, 0.05},
       {"load_balancing_loss", Rule::kCurve, 0.05},
       {"grad-norm", Rule::kCurve, 0.05},
+      {"reward", Rule::kCurve, 0.05},
       {kGeneratedTokens, Rule::kCurve, 0.05},
       {kLogprobs, Rule::kCurve, 0.05},
       {"num-zeros", Rule::kCount, 0.05},

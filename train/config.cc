@@ -1,5 +1,7 @@
 #include "train/config.h"
 
+#include <algorithm>
+
 namespace temper::train {
 
 void OptimizationConfig::Declare(registry::Fields& f) {
@@ -103,6 +105,10 @@ void EvaluationConfig::Declare(registry::Fields& f) {
   f.Add("predictions", &predictions,
         "A JSONL file for each evaluated row's prompt, reference, answer and "
         "scores.");
+  f.Add("eval_epochs", &eval_epochs,
+        "The interval of evaluation in epochs. Overrides `eval_steps`.")
+      .Above(0)
+      .AtMost(1e6);
   f.Add("eval_on_start", &eval_on_start, "Also evaluates before step 1.");
   f.Add("load_best_model_at_end", &load_best_model_at_end,
         "Makes the best evaluated step the run's result, and not the last.");
@@ -113,6 +119,13 @@ void EvaluationConfig::Declare(registry::Fields& f) {
   f.Add("early_stopping_patience", &early_stopping_patience,
         "Ends the run after this many evaluations in a row without a new best.")
       .AtLeast(1);
+}
+
+std::optional<int64_t> Config::EvalInterval(int64_t steps_per_epoch) const {
+  if (!evaluation.eval_epochs) return output.eval_steps;
+  const double steps =
+      static_cast<double>(steps_per_epoch) * *evaluation.eval_epochs;
+  return std::max<int64_t>(1, static_cast<int64_t>(steps));
 }
 
 }  // namespace temper::train

@@ -68,6 +68,7 @@ struct OnlineConfig {
 struct EvaluationConfig {
   std::vector<registry::Value> eval_metrics;
   std::optional<std::string> predictions;
+  std::optional<double> eval_epochs;
   bool eval_on_start = false;
   bool load_best_model_at_end = false;
   std::string metric_for_best_model = "eval loss";
@@ -90,6 +91,10 @@ struct Config : inference::Config {
   ObjectiveConfig objective;
   OnlineConfig online;
   EvaluationConfig evaluation;
+
+  // Returns the steps between evaluations that `eval_epochs` or `eval_steps`
+  // ask for.
+  std::optional<int64_t> EvalInterval(int64_t steps_per_epoch) const;
   distributed::MeshConfig mesh;
 };
 

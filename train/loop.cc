@@ -251,8 +251,10 @@ class Loop {
   bool EvaluationIsDue() const {
     if (!run_.loaders.eval && run_.answers == nullptr) return false;
     if (record_.step == 0) return run_.config.evaluation.eval_on_start;
+    const std::optional<int64_t> interval =
+        run_.config.EvalInterval(run_.loaders.train->info().steps_per_epoch);
     return record_.step == record_.steps ||
-           (output_.eval_steps && record_.step % *output_.eval_steps == 0);
+           (interval && record_.step % *interval == 0);
   }
 
   absl::Status Evaluate() {

@@ -236,6 +236,7 @@ class Training {
     }
     const std::pair<const char*, bool> keys[] = {
         {"eval_steps", config_.output.eval_steps.has_value()},
+        {"eval_epochs", wanted.eval_epochs.has_value()},
         {"eval_on_start", wanted.eval_on_start},
         {"load_best_model_at_end", wanted.load_best_model_at_end},
         {"early_stopping_patience",
@@ -417,7 +418,8 @@ class Training {
     checkpoint::OutputConfig saves = config_.output;
     // At worst each evaluation is the best so far, and is saved.
     if (config_.evaluation.keeps_best() && !saves.SaveInterval(1)) {
-      saves.save_steps = saves.eval_steps;
+      saves.save_steps =
+          config_.EvalInterval(loaders_.train->info().steps_per_epoch);
     }
     ABSL_ASSIGN_OR_RETURN(
         const std::string warning,

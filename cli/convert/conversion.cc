@@ -23,6 +23,7 @@ constexpr std::pair<std::string_view, std::string_view> kDisplaced[] = {
     {"eval_size", "eval_dataset"},
     {"eval_dataset", "eval_size"},
     {"save_steps", "save_epochs"},
+    {"eval_steps", "eval_epochs"},
     {"lr_scheduler_config.warmup_steps", "lr_scheduler_config.warmup_ratio"},
     {"lr_scheduler_config.warmup_ratio", "lr_scheduler_config.warmup_steps"},
 };

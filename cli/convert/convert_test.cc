@@ -235,8 +235,9 @@ TEST(ConvertTest, DataAndEvaluation) {
       {"a mixer",
        "model_name_or_path: m\ndataset_mixer: {o/d: 0.5}\neval_strategy: epoch",
        "{train_dataset: [{path: o/d, split: train, weight: 0.5}], "
-       "eval_dataset: [{path: o/d, split: test}]}",
-       "only at the end"},
+       "eval_dataset: [{path: o/d, split: test}], eval_epochs: 1}"},
+      {"evaluations in an epoch",
+       Axolotl() + "val_set_size: 9\nevals_per_epoch: 2", "{eval_epochs: 0.5}"},
       {"no rows to evaluate on", Axolotl() + "eval_steps: 5\nval_set_size: 0",
        "{eval_steps: null, eval_size: null}"},
       {"early stopping",
@@ -296,9 +297,6 @@ TEST(ConvertTest, RefusesWhatWouldChangeTheResult) {
       {Factory() + "gradient_accumulation_steps: 1e9", "A step would have"},
       {Axolotl() + "train_on_inputs: true", "train_on_inputs is true"},
       {Axolotl() + "plugins: [my.Plugin]", "lacks my.Plugin"},
-      {Axolotl() + "val_set_size: 9\nevals_per_epoch: 2\n"
-                   "early_stopping_patience: 1",
-       "add eval_steps=..."},
       {AxolotlLora(), "lora_target_modules is missing"},
       {AxolotlLora() + "lora_target_linear: true\nlora_target_modules: lm_head",
        "needs every name"},

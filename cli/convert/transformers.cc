@@ -234,6 +234,15 @@ bool SetSteps(Conversion& c, std::string_view ours, const Setting& interval) {
   return steps >= 1;
 }
 
+// Sets WHAT_steps, or else WHAT_epochs.
+void SetInterval(Conversion& c, const std::string& what,
+                 const Setting& interval) {
+  const double epochs = interval.number() * c.Get("num_train_epochs").number();
+  if (!SetSteps(c, what + "_steps", interval) && epochs > 0) {
+    c.Set(what + "_epochs", Value::Double(epochs), interval);
+  }
+}
+
 void ConvertSaving(Conversion& c) {
   if (const Setting& log = c.Get("logging_steps"); log.given) {
     SetSteps(c, "logging_steps", log);
@@ -252,17 +261,13 @@ void ConvertSaving(Conversion& c) {
   }
   const Setting& steps = c.Get("save_steps");
   if (!steps) return c.Set("save_epochs", Value::Int(1), strategy);
-  const double epochs = steps.number() * c.Get("num_train_epochs").number();
-  if (!SetSteps(c, "save_steps", steps) && epochs > 0) {
-    c.Set("save_epochs", Value::Double(epochs), steps);
-  }
+  SetInterval(c, "save", steps);
 }
 
-// Returns whether the evaluations choose the result or end the run.
-bool ConvertBestModel(Conversion& c) {
+void ConvertBestModel(Conversion& c) {
   const Setting& patience = c.Get("patience");
   const Setting& best = c.Get("load_best");
-  if (!patience && !best.flag()) return false;
+  if (!patience && !best.flag()) return;
   c.CopyTo("early_stopping_patience", patience);
   c.CopyTo("load_best_model_at_end", best);
   const Setting& metric = c.Get("best_metric");
@@ -272,31 +277,25 @@ bool ConvertBestModel(Conversion& c) {
     c.Reject(metric, "Of the metrics, only the loss is converted.",
              "metric_for_best_model");
   }
-  return true;
 }
 
 void ConvertEvaluation(Conversion& c) {
   if (!c.Has("eval_dataset") && !c.Has("eval_size")) return;
-  const bool decides = ConvertBestModel(c);
+  ConvertBestModel(c);
   const Setting& strategy = c.Get("eval_strategy");
   if (strategy && !strategy.value.AsBool().value_or(true)) return;
   c.CopyTo("eval_on_start", c.Get("eval_on_start"));
-  const Setting* interval = &c.Get("evals_per_epoch");
-  if (interval->number() == 0) {
-    interval = strategy.text() == "epoch" ? &strategy : &c.Get("eval_steps");
-    if (!*interval && strategy) interval = &c.Get("logging_steps");
-    if (!*interval || SetSteps(c, "eval_steps", *interval)) return;
+  if (const Setting& per_epoch = c.Get("evals_per_epoch");
+      per_epoch.number() > 0) {
+    return c.Set("eval_epochs", Value::Double(1 / per_epoch.number()),
+                 per_epoch);
   }
-  if (decides) {
-    c.Reject(*interval,
-             "Temper counts this interval in steps, and here the evaluations "
-             "decide the result.",
-             "eval_steps");
-  } else if (c.Overridden("eval_steps") == nullptr) {
-    c.Note(*interval,
-           "Temper counts this interval in steps. Until you set eval_steps, it "
-           "evaluates only at the end.");
+  if (strategy.text() == "epoch") {
+    return c.Set("eval_epochs", Value::Int(1), strategy);
   }
+  const Setting* steps = &c.Get("eval_steps");
+  if (!*steps && strategy) steps = &c.Get("logging_steps");
+  SetInterval(c, "eval", *steps);
 }
 
 // Goes by the name, since a conversion opens no model.

@@ -55,9 +55,9 @@ TEST(MetricsTest, ScoreTheAnswersThatGenerateGives) {
   const Words job = {"eval_dataset=chats.jsonl", "max_new_tokens=40",
                      "eval_metrics=[exact_match, number]", "output_dir=a"};
   const auto steps = bench.Train(
-      "a",
-      job + Words{"max_steps=40", "learning_rate=1e-2", "eval_on_start=true"});
-  EXPECT_THAT(StepsWith(steps, "eval exact_match"), ElementsAre(0, 40));
+      "a", job + Words{"max_steps=80", "learning_rate=5e-3",
+                       "micro_batch_size=10", "eval_on_start=true"});
+  EXPECT_THAT(StepsWith(steps, "eval exact_match"), ElementsAre(0, 80));
   EXPECT_EQ(steps.front()["eval exact_match"], 0);
 
   const Outcome outcome = bench.Run("eval", job + Words{"predictions=p.jsonl"});
@@ -100,6 +100,12 @@ TEST(MetricsTest, DoNotDependOnTheRanksNorChangeTheTraining) {
     EXPECT_EQ(Lines(bench, "one.jsonl").size(), 3);
     EXPECT_EQ(bench.Read("one.jsonl"), bench.Read("two.jsonl"));
   }
+}
+
+TEST(MetricsTest, TheIntervalMayBeInEpochs) {
+  const auto steps =
+      Workbench().Train("a", {"eval_size=2", "eval_epochs=0.5", "max_steps=5"});
+  EXPECT_THAT(StepsWith(steps, "eval loss"), ElementsAre(2, 4, 5));
 }
 
 TEST(MetricsTest, ACommandGetsEachRowAndMayLeaveSomeOut) {
@@ -227,6 +233,23 @@ TEST(InitTest, WritesAConfigThatItsFirstLineRuns) {
                        {"The result is step"}));
     EXPECT_TRUE(Exited(bench.RunBare({"eval", "job.yaml"}), 0));
   }
+}
+
+TEST(InitTest, ConvertsAConfigThatTrainRefuses) {
+  const Workbench bench;
+  bench.Write("theirs.yml", "base_model: " + Fixture("llama") + R"(
+datasets: [{path: chats.jsonl, type: chat_template}]
+learning_rate: 0.001
+sequence_len: 128
+)");
+  EXPECT_TRUE(
+      Exited(bench.RunBare({"train", "theirs.yml"}), 2, {"init from="}));
+  const Outcome init = bench.RunBare({"init", "threads=1", "from=theirs.yml"});
+  ASSERT_TRUE(Exited(init, 0));
+  bench.Write("ours.yaml", init.out);
+  EXPECT_TRUE(Exited(bench.RunBare({"train", "ours.yaml"}), 0));
+  EXPECT_TRUE(Exited(bench.RunBare({"init", "from=theirs.yml", "thread=1"}), 2,
+                     {"threads"}));
 }
 
 TEST(InitTest, TrainPointsToItOnALikelyMistake) {

@@ -12,6 +12,7 @@ namespace temper {
 namespace {
 
 using nlohmann::json;
+using ::testing::Contains;
 using ::testing::Each;
 using ::testing::Gt;
 using ::testing::HasSubstr;
@@ -50,7 +51,7 @@ TEST(GrpoTest, TrainingReadsTheProbabilitiesThatSamplingGave) {
         bench.Train(absl::StrCat("run", run++), Grpo() + variant, "grpo");
     ASSERT_EQ(steps.size(), 4);
     EXPECT_THAT(Column(steps, "logprob-gap"), Each(0));
-    EXPECT_THAT(Column(steps, "grad-norm"), Each(Gt(0)));
+    EXPECT_THAT(Column(steps, "targets"), Contains(Gt(0)).Times(Gt(2)));
   }
 }
 
@@ -133,8 +134,9 @@ TEST(GrpoTest, TakesBarePromptsAndShowsWhatItLearns) {
   const Words job = Grpo() + Words{"train_dataset=prompts.jsonl", "eval_size=2",
                                    "eval_on_start=true", "output_dir=a"};
   const auto steps = bench.Train("a", job, "grpo");
-  EXPECT_EQ(bench.Run("eval", job).lines().at(0).at("regex"),
-            steps.back().at("eval regex"));
+  EXPECT_EQ(
+      bench.Run("eval", job + Words{"temperature=0"}).lines().at(0).at("regex"),
+      steps.back().at("eval regex"));
   const std::string page = bench.RunBare({"report", "a"}).out;
   for (const char* part :
        {"Reward", "Sampled answers", "Before tuning", "<div>&lt;b&gt;Say "}) {

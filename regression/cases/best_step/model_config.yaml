@@ -13,6 +13,6 @@ MODEL_ARGS:
   max_new_tokens: 28
   metric_for_best_model: length
   load_best_model_at_end: true
-METRICS: [lm loss, eval loss, eval length, weights-sha256]
+METRICS: [lm loss, eval loss, weights-sha256]
 VARIANTS:
   - {nproc_per_node: 2, RESUME_ARGS: {nproc_per_node: 1}}

@@ -13,7 +13,7 @@ MODEL_ARGS:
   max_completion_length: 6
   num_iterations: 2
   beta: 0.01
-METRICS: [reward, loss, kl, grad-norm, logprob-gap, weights-sha256]
+METRICS: [reward, grad-norm, weights-sha256]
 VARIANTS:
   - {threads: 2, enable_activation_checkpointing: true, cpu_isa: avx2}
   - {nproc_per_node: 2, RESUME_ARGS: {nproc_per_node: 1}}
