@@ -213,9 +213,50 @@ absl::StatusOr<MergeQuality> CheckFolder(
   return CheckMergedLogits(logits);
 }
 
+// Drops `quant_config` unless the merge is onto weights in 4 bits. An adapter
+// that was trained in int8 belongs to the original weights.
+Config OfMergeBase(Config config, const peft::LoraParams& params) {
+  if (params.merge_base == "original" ||
+      peft::IsInt8(config.model.quant_config)) {
+    config.model.quant_config = {};
+  }
+  return config;
+}
+
 }  // namespace
 
-absl::StatusOr<MergeResult> Merge(const runtime::Rank& rank, Config config,
+absl::StatusOr<MergedWeights> OpenMergedWeights(const runtime::Rank& rank,
+                                                const Config& config,
+                                                const peft::LoraParams& params,
+                                                const WeightChoice& choice) {
+  const BaseModel& base = choice.base;
+  const bool original = params.merge_base == "original";
+  if (original && base.stored_format.four_bit) {
+    return Refuse("merge_base is original, but %s holds only 4-bit weights.",
+                  base.name);
+  }
+  ABSL_ASSIGN_OR_RETURN(
+      BaseWeights weights,
+      OpenBaseWeights(rank, base, OfMergeBase(config, params)));
+  ABSL_ASSIGN_OR_RETURN(peft::BuildSpec unmerged,
+                        choice.MakeBuildSpec(rank, weights));
+  const bool adapted = !choice.adapters.empty();
+  if (adapted && !original && !models::AnyQuantized(weights.sources) &&
+      TrainedOnFourBits(choice.adapters.front().folder)) {
+    return Refuse(
+        "%s was trained on 4-bit weights. Give that run's quant_config to "
+        "merge onto what it saw, or set peft_config.merge_base=original.",
+        choice.adapters.front().folder.string());
+  }
+  models::Sources merged =
+      peft::MergeAdapter(adapted ? unmerged.adapters.back() : peft::Adapter(),
+                         base.architecture.tree, unmerged.base, rank.kernels());
+  return MergedWeights{std::move(weights), std::move(unmerged),
+                       std::move(merged)};
+}
+
+absl::StatusOr<MergeResult> Merge(const runtime::Rank& rank,
+                                  const Config& config,
                                   const peft::LoraParams& params,
                                   const WeightChoice& choice,
                                   const Processor& processor) {
@@ -229,35 +270,14 @@ absl::StatusOr<MergeResult> Merge(const runtime::Rank& rank, Config config,
   }
   ABSL_RETURN_IF_ERROR(
       CheckTarget(target, base, config.output.overwrite_output_dir));
-  if (params.merge_base == "original") {
-    if (base.stored_format.four_bit) {
-      return Refuse("merge_base is original, but %s holds only 4-bit weights.",
-                    base.name);
-    }
-    config.model.quant_config = {};
-  }
-  // An adapter that was trained in int8 belongs to the original weights.
-  if (peft::IsInt8(config.model.quant_config)) config.model.quant_config = {};
-  ABSL_ASSIGN_OR_RETURN(const BaseWeights weights,
-                        OpenBaseWeights(rank, base, config));
-  ABSL_ASSIGN_OR_RETURN(const peft::BuildSpec unmerged,
-                        choice.MakeBuildSpec(rank, weights));
+  ABSL_ASSIGN_OR_RETURN(const MergedWeights opened,
+                        OpenMergedWeights(rank, config, params, choice));
+  const auto& [weights, unmerged, merged] = opened;
   const bool dequantized = models::AnyQuantized(weights.sources);
-  if (!fully_tuned && !dequantized && params.merge_base != "original" &&
-      TrainedOnFourBits(choice.adapters.front().folder)) {
-    return Refuse(
-        "%s was trained on 4-bit weights. Give that run's quant_config to "
-        "merge onto what it saw, or set peft_config.merge_base=original.",
-        choice.adapters.front().folder.string());
-  }
-
   const models::ModuleTree& tree = base.architecture.tree;
-  const models::Sources merged = peft::MergeAdapter(
-      fully_tuned ? peft::Adapter() : unmerged.adapters.back(), tree,
-      unmerged.base, rank.kernels());
   const bool tied = tree.tied && !merged.contains(tree.output_head + ".weight");
   const std::optional<ModelWeights> untuned =
-      fully_tuned ? OpenUntuned(rank, base, config)
+      fully_tuned ? OpenUntuned(rank, base, OfMergeBase(config, params))
                   : ModelWeights{base.architecture, {.base = weights.sources}};
   const NumberType& type =
       ChooseType(params.infer_dtype, DefaultType(fully_tuned, untuned));

@@ -13,6 +13,21 @@
 
 namespace temper::checkpoint {
 
+struct MergedWeights {
+  BaseWeights base;
+  // The model before merging.
+  peft::BuildSpec unmerged;
+  // None is quantised. Each is computed when it is read.
+  models::Sources merged;
+};
+
+// Folds the chosen adapters, if any, into the weights that `params.merge_base`
+// names. Requires a job of one rank with fp32 kernels.
+absl::StatusOr<MergedWeights> OpenMergedWeights(const runtime::Rank& rank,
+                                                const Config& config,
+                                                const peft::LoraParams& params,
+                                                const WeightChoice& choice);
+
 struct MergeResult {
   // Such as "bfloat16".
   std::string_view dtype;
@@ -27,7 +42,8 @@ struct MergeResult {
 
 // Publishes `params.export_dir`, which must be set, once it has passed the
 // checks of merge_check.h. Requires a job of one rank with fp32 kernels.
-absl::StatusOr<MergeResult> Merge(const runtime::Rank& rank, Config config,
+absl::StatusOr<MergeResult> Merge(const runtime::Rank& rank,
+                                  const Config& config,
                                   const peft::LoraParams& params,
                                   const WeightChoice& choice,
                                   const Processor& processor);

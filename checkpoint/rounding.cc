@@ -40,7 +40,9 @@ absl::Status RoundTo(const at::Tensor& values, Rounding rounding, RandomKey key,
         "it holds %g, but the largest number of the type asked for is %g. Set "
         "peft_config.infer_dtype to %s.",
         *large, largest,
-        std::is_same_v<T, at::Half> ? "bfloat16 or float32" : "float32");
+        std::is_same_v<T, at::Half>
+            ? "bfloat16 or float32, or gguf_type to bf16"
+            : "float32");
   }
   pool.Run((count + kTaskElements - 1) / kTaskElements, [&](int64_t task, int) {
     const int64_t end = std::min(count, (task + 1) * kTaskElements);

@@ -52,6 +52,12 @@ void ServerConfig::Declare(registry::Fields& f) {
       .AtMost(65535);
 }
 
+void GgufConfig::Declare(registry::Fields& f) {
+  f.Add("gguf", &gguf, "For `export`: the GGUF file to write.");
+  f.Add("gguf_type", &gguf_type, "For `export`: how the matrices are stored.")
+      .OneOf({"bf16", "f16", "q8_0", "q4_k_m"});
+}
+
 void Config::Declare(registry::Fields& f) {
   f.Add("config_version", &config_version,
         "The version of this format, which `run.yaml` records.")
@@ -71,6 +77,7 @@ void Config::Declare(registry::Fields& f) {
   generation.Declare(f);
   serving.Declare(f);
   server.Declare(f);
+  gguf.Declare(f);
   view.Declare(f);
 }
 

@@ -30,12 +30,20 @@ struct ServerConfig {
   void Declare(registry::Fields& f);
 };
 
+struct GgufConfig {
+  std::optional<std::string> gguf;
+  std::string gguf_type = "q8_0";
+
+  void Declare(registry::Fields& f);
+};
+
 struct Config : train::Config {
   // The version of the config format, which run.yaml records.
   static constexpr int kVersion = 1;
 
   int config_version = kVersion;
   ServerConfig server;
+  GgufConfig gguf;
   ViewConfig view;
   // The dotted keys that the command line set, as opposed to a file.
   std::set<std::string> overridden;

@@ -62,6 +62,7 @@ std::vector<std::string> FreeGroups() {
   config.generation.Declare(fields);
   config.serving.Declare(fields);
   config.server.Declare(fields);
+  config.gguf.Declare(fields);
   config.view.Declare(fields);
   return fields.Keys();
 }

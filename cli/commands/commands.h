@@ -30,6 +30,8 @@ absl::Status ServeCommand(const runtime::Rank& rank, const Config& config,
                           std::ostream& out);
 absl::Status MergeCommand(const runtime::Rank& rank, const Config& given,
                           std::ostream& out);
+absl::Status ExportCommand(const runtime::Rank& rank, const Config& given,
+                           std::ostream& out);
 absl::Status BatchesCommand(const runtime::Rank& rank, const Config& given,
                             std::ostream& out);
 absl::Status PlanCommand(const runtime::Rank& rank, const Config& given,

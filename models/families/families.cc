@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "models/families/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::models {
@@ -18,11 +19,18 @@ FamilyReader ReadGemma3, ReadGemma4, ReadGemma4Unified, ReadGptOss, ReadGranite,
     ReadQwen3Moe, ReadQwen35, ReadQwen35Moe, ReadQwen3Vl, ReadSmolLm3,
     ReadWhisper;
 
+using GgufReader = absl::StatusOr<GgufLayout>(const ModelSpec& spec);
+GgufReader Gemma3Gguf, Gemma4Gguf, GptOssGguf, GraniteGguf, Lfm2Gguf, LlamaGguf,
+    Ministral3Gguf, OlmoGguf, Phi3Gguf, Qwen2Gguf, Qwen3Gguf, Qwen3MoeGguf,
+    Qwen35Gguf, Qwen3VlGguf, SmolLm3Gguf;
+
 namespace {
 
 struct Family {
   std::string_view model_type;
   FamilyReader* read;
+  // Null if llama.cpp lacks the family.
+  GgufReader* gguf;
   // The published models, for the manual. Empty for a family that exists only
   // inside a multimodal model.
   std::string_view models;
@@ -31,28 +39,28 @@ struct Family {
 
 constexpr Family kFamilies[] = {
     // clang-format off
-    {"gemma3_text", &ReadGemma3, "Gemma 3 270M and 1B"},
-    {"gemma4_text", &ReadGemma4, "The text part of Gemma 4", true},
-    {"gemma4_unified_text", &ReadGemma4Unified, "The text part of Gemma 4 12B", true},
-    {"gpt_oss", &ReadGptOss, "gpt-oss"},
-    {"granite", &ReadGranite, "Dense Granite"},
-    {"granitemoe", &ReadGraniteMoe, "Granite 3 with experts"},
-    {"lfm2", &ReadLfm2, "LFM2 and LFM2.5"},
-    {"llama", &ReadLlama, "Llama 2 and 3, SmolLM2"},
-    {"ministral3", &ReadMinistral3, "The text part of Ministral 3"},
-    {"mistral", &ReadMistral, "Mistral"},
-    {"mixtral", &ReadMixtral, "Mixtral"},
-    {"olmo2", &ReadOlmo2, "OLMo 2"},
-    {"olmo3", &ReadOlmo3, "OLMo 3"},
-    {"phi3", &ReadPhi3, "Phi-3, Phi-3.5 and Phi-4"},
-    {"qwen2", &ReadQwen2, "Qwen2 and Qwen2.5"},
-    {"qwen3", &ReadQwen3, "Dense Qwen3"},
-    {"qwen3_5_moe_text", &ReadQwen35Moe, "The text part of Qwen3.5 with experts"},
-    {"qwen3_5_text", &ReadQwen35, "The text part of dense Qwen3.5"},
-    {"qwen3_moe", &ReadQwen3Moe, "Qwen3 with experts"},
-    {"qwen3_vl_text", &ReadQwen3Vl, ""},
-    {"smollm3", &ReadSmolLm3, "SmolLM3"},
-    {"whisper", &ReadWhisper, "Whisper"},
+    {"gemma3_text", &ReadGemma3, &Gemma3Gguf, "Gemma 3 270M and 1B"},
+    {"gemma4_text", &ReadGemma4, &Gemma4Gguf, "The text part of Gemma 4", true},
+    {"gemma4_unified_text", &ReadGemma4Unified, &Gemma4Gguf, "The text part of Gemma 4 12B", true},
+    {"gpt_oss", &ReadGptOss, &GptOssGguf, "gpt-oss"},
+    {"granite", &ReadGranite, &GraniteGguf, "Dense Granite"},
+    {"granitemoe", &ReadGraniteMoe, &GraniteGguf, "Granite 3 with experts"},
+    {"lfm2", &ReadLfm2, &Lfm2Gguf, "LFM2 and LFM2.5"},
+    {"llama", &ReadLlama, &LlamaGguf, "Llama 2 and 3, SmolLM2"},
+    {"ministral3", &ReadMinistral3, &Ministral3Gguf, "The text part of Ministral 3"},
+    {"mistral", &ReadMistral, &LlamaGguf, "Mistral"},
+    {"mixtral", &ReadMixtral, &LlamaGguf, "Mixtral"},
+    {"olmo2", &ReadOlmo2, &OlmoGguf, "OLMo 2"},
+    {"olmo3", &ReadOlmo3, &OlmoGguf, "OLMo 3"},
+    {"phi3", &ReadPhi3, &Phi3Gguf, "Phi-3, Phi-3.5 and Phi-4"},
+    {"qwen2", &ReadQwen2, &Qwen2Gguf, "Qwen2 and Qwen2.5"},
+    {"qwen3", &ReadQwen3, &Qwen3Gguf, "Dense Qwen3"},
+    {"qwen3_5_moe_text", &ReadQwen35Moe, &Qwen35Gguf, "The text part of Qwen3.5 with experts"},
+    {"qwen3_5_text", &ReadQwen35, &Qwen35Gguf, "The text part of dense Qwen3.5"},
+    {"qwen3_moe", &ReadQwen3Moe, &Qwen3MoeGguf, "Qwen3 with experts"},
+    {"qwen3_vl_text", &ReadQwen3Vl, &Qwen3VlGguf, ""},
+    {"smollm3", &ReadSmolLm3, &SmolLm3Gguf, "SmolLM3"},
+    {"whisper", &ReadWhisper, nullptr, "Whisper"},
     // clang-format on
 };
 
@@ -247,6 +255,21 @@ absl::StatusOr<ModelSpec> ReadModelSpec(const io::Json& config) {
       std::ranges::find(kWrappers, type, &Wrapper::model_type);
   return wrapper == std::end(kWrappers) ? ReadFamily(type, config)
                                         : ReadWrapped(*wrapper, config);
+}
+
+absl::StatusOr<GgufLayout> ReadGgufLayout(const io::Json& config) {
+  ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, ReadModelSpec(config));
+  std::string type = config["model_type"];
+  const Wrapper* wrapper =
+      std::ranges::find(kWrappers, type, &Wrapper::model_type);
+  if (wrapper != std::end(kWrappers)) {
+    ABSL_ASSIGN_OR_RETURN(type, io::GetOr(TextConfig(config), "model_type",
+                                          std::string(wrapper->text_type)));
+  }
+  const Family* family =
+      std::ranges::find(kFamilies, type, &Family::model_type);
+  if (family->gguf != nullptr) return family->gguf(spec);
+  return Refuse("llama.cpp cannot run the model_type '%s'.", type);
 }
 
 }  // namespace temper::models

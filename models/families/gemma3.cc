@@ -6,6 +6,7 @@
 #include <string>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::models {
@@ -71,6 +72,45 @@ absl::StatusOr<ModelSpec> ReadGemma3(const io::Json& config) {
                         io::GetOr(config, "rope_local_base_freq", 1e4));
   ABSL_RETURN_IF_ERROR(SetRopeByLayerType(config, 1e6, local_theta, spec));
   return spec;
+}
+
+absl::StatusOr<GgufLayout> GemmaLikeGguf(const ModelSpec& spec,
+                                         const GgufTraits& traits) {
+  ABSL_ASSIGN_OR_RETURN(GgufLayout layout, LlamaLikeGguf(spec, traits));
+  layout.keys["final_logit_softcapping"] = spec.logit_cap;
+  for (const LayerSpec& layer : spec.layers) {
+    const auto* attention = FindComponent<AttentionSpec>(layer);
+    if (!attention->rope) continue;
+    // llama.cpp would give the amplitude to the layers with a window too.
+    if (attention->rope->amplitude != 1) {
+      return Refuse(
+          "rope_type is yarn or longrope, which llama.cpp's %s cannot keep to "
+          "one type of layer.",
+          traits.architecture);
+    }
+    if (attention->window == 0) continue;
+    ABSL_ASSIGN_OR_RETURN(
+        layout.keys["rope.freq_base_swa"],
+        UnscaledRopeBase(*attention->rope, "sliding_attention"));
+  }
+  return layout;
+}
+
+absl::StatusOr<GgufLayout> Gemma3Gguf(const ModelSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(
+      GgufLayout layout,
+      GemmaLikeGguf(spec, {.architecture = "gemma3", .windows = true}));
+  ABSL_RETURN_IF_ERROR(SetGgufWindows(spec, layout).status());
+  // llama.cpp has no key for query_pre_attn_scalar. It knows that of Gemma 3
+  // 27B by the number of layers, and otherwise takes the size of a head. The
+  // queries' norm makes up any difference.
+  const auto* attention = FindComponent<AttentionSpec>(spec);
+  const int64_t assumed = spec.layers.size() == 62
+                              ? spec.hidden_size / attention->num_heads
+                              : attention->head_dim;
+  layout.targets["self_attn.q_norm.weight"][0].scale =
+      static_cast<float>(attention->scale.value_or(1) * std::sqrt(assumed));
+  return layout;
 }
 
 }  // namespace temper::models

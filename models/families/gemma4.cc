@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::models {
@@ -172,6 +175,63 @@ absl::StatusOr<ModelSpec> Read(const Json& given, const std::string& name) {
   return spec;
 }
 
+// Sets the keys that differ between layers.
+absl::Status SetGgufLayers(const ModelSpec& spec, GgufLayout& layout) {
+  std::vector<bool> sliding;
+  std::vector<int32_t> kv_heads;
+  std::vector<int32_t> widths;
+  // By window.
+  std::map<int64_t, int64_t> head_dims;
+  for (const LayerSpec& layer : spec.layers) {
+    const auto* a = FindComponent<AttentionSpec>(layer);
+    if (head_dims.emplace(a->window, a->head_dim).first->second !=
+        a->head_dim) {
+      return Refuse(
+          "per_layer_config gives layers of one type different head_dim, which "
+          "llama.cpp's gemma4 cannot.");
+    }
+    sliding.push_back(a->window > 0);
+    kv_heads.push_back(static_cast<int32_t>(a->num_kv_heads));
+    const auto* experts = FindComponent<ExpertsSpec>(layer);
+    const MlpSpec& mlp = experts && experts->shared
+                             ? *experts->shared
+                             : *FindComponent<MlpSpec>(layer);
+    widths.push_back(static_cast<int32_t>(mlp.intermediate_size));
+  }
+  const auto [window, head_dim] = *head_dims.rbegin();
+  if (window == 0) {
+    return Refuse(
+        "layer_types has no sliding_attention, which llama.cpp's gemma4 "
+        "needs.");
+  }
+  layout.keys["attention.sliding_window"] = window;
+  layout.keys["attention.sliding_window_pattern"] = sliding;
+  layout.keys["attention.head_count_kv"] = kv_heads;
+  layout.keys["attention.key_length_swa"] = head_dim;
+  layout.keys["attention.value_length_swa"] = head_dim;
+  layout.keys["rope.dimension_count_swa"] = head_dim;
+  layout.keys["feed_forward_length"] = widths;
+  return absl::OkStatus();
+}
+
+absl::Status SetGgufSharedLayers(const ModelSpec& spec, GgufLayout& layout) {
+  std::vector<const AttentionSpec*> own;
+  for (const LayerSpec& layer : spec.layers) {
+    const auto* attention = FindComponent<AttentionSpec>(layer);
+    if (attention->kv_source != KvSource::kReuses) own.push_back(attention);
+  }
+  const int64_t shared = std::ssize(spec.layers) - std::ssize(own);
+  layout.keys["attention.shared_kv_layers"] = shared;
+  if (shared == 0 || (own.size() >= 2 && own.back()->window == 0 &&
+                      own[own.size() - 2]->window > 0)) {
+    return absl::OkStatus();
+  }
+  return Refuse(
+      "num_kv_shared_layers is %d, but llama.cpp's gemma4 needs the two layers "
+      "before those to be sliding_attention and then full_attention.",
+      shared);
+}
+
 }  // namespace
 
 absl::StatusOr<ModelSpec> ReadGemma4(const Json& config) {
@@ -184,6 +244,51 @@ absl::StatusOr<ModelSpec> ReadGemma4Unified(const Json& given) {
   config["hidden_size_per_layer_input"] = 0;
   config["enable_moe_block"] = false;
   return Read(config, "Gemma4Unified");
+}
+
+absl::StatusOr<GgufLayout> Gemma4Gguf(const ModelSpec& spec) {
+  if (FindComponent<AttentionSpec>(spec)->output_bias) {
+    return Refuse("attention_bias is true, which llama.cpp's gemma4 lacks.");
+  }
+  ABSL_ASSIGN_OR_RETURN(GgufLayout layout,
+                        GemmaLikeGguf(spec, {.architecture = "gemma4",
+                                             .rope_factors = true,
+                                             .windows = true}));
+  ABSL_RETURN_IF_ERROR(SetGgufLayers(spec, layout));
+  ABSL_RETURN_IF_ERROR(SetGgufSharedLayers(spec, layout));
+  // llama.cpp needs this tensor even if it scales nothing.
+  layout.constants.try_emplace(
+      "rope_freqs.weight",
+      std::get<int64_t>(layout.keys["rope.dimension_count"]) / 2, 1.0F);
+  layout.targets["layer_scalar"] = {{"layer_output_scale.weight"}};
+
+  if (spec.per_layer_size > 0 && spec.per_layer_vocab_size != spec.vocab_size) {
+    return Refuse(
+        "vocab_size_per_layer_input is %d, but llama.cpp's gemma4 needs the "
+        "vocab_size, %d.",
+        spec.per_layer_vocab_size, spec.vocab_size);
+  }
+  layout.keys["embedding_length_per_layer_input"] = spec.per_layer_size;
+  layout.Name("embed_tokens_per_layer", "per_layer_token_embd");
+  layout.Name("per_layer_model_projection", "per_layer_model_proj");
+  layout.Name("per_layer_projection_norm", "per_layer_proj_norm");
+  layout.Name("per_layer_input_gate", "inp_gate");
+  layout.Name("per_layer_projection", "proj");
+  layout.Name("post_per_layer_input_norm", "post_norm");
+
+  if (FindComponent<ExpertsSpec>(spec) == nullptr) return layout;
+  for (const std::string part : {"gate", "up", "down"}) {
+    layout.Name("mlp." + part + "_proj", "ffn_" + part);
+  }
+  layout.Name("pre_feedforward_layernorm", "ffn_norm");
+  layout.Name("pre_feedforward_layernorm_2", "pre_ffw_norm_2");
+  layout.Name("post_feedforward_layernorm_1", "post_ffw_norm_1");
+  layout.Name("post_feedforward_layernorm_2", "post_ffw_norm_2");
+  layout.Name("router.proj", "ffn_gate_inp");
+  layout.Name("experts.gate_up_proj", "ffn_gate_up_exps");
+  layout.targets["router.scale"] = {{"ffn_gate_inp.scale"}};
+  layout.targets["router.per_expert_scale"] = {{"ffn_down_exps.scale"}};
+  return layout;
 }
 
 }  // namespace temper::models

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 
 namespace temper::models {
 namespace {
@@ -66,6 +67,24 @@ absl::StatusOr<ModelSpec> ReadGraniteMoe(const io::Json& config) {
          {path + ".router", path + ".router.layer"}});
   }
   return spec;
+}
+
+absl::StatusOr<GgufLayout> GraniteGguf(const ModelSpec& spec) {
+  const bool experts = FindComponent<ExpertsSpec>(spec) != nullptr;
+  ABSL_ASSIGN_OR_RETURN(
+      GgufLayout layout,
+      LlamaLikeGguf(spec, {.architecture = experts ? "granitemoe" : "granite",
+                           .interleaved = true,
+                           .rope_factors = true,
+                           .long_rope = true,
+                           .all_biases = true}));
+  layout.keys["embedding_scale"] = spec.embedding_scale;
+  layout.keys["attention.scale"] =
+      FindComponent<AttentionSpec>(spec)->scale.value_or(1);
+  layout.keys["residual_scale"] = spec.layers[0].branches[0].scale;
+  // llama.cpp divides by it.
+  layout.keys["logit_scale"] = 1 / spec.logit_scale;
+  return layout;
 }
 
 }  // namespace temper::models

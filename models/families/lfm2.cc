@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::models {
@@ -84,6 +85,27 @@ absl::StatusOr<ModelSpec> ReadLfm2(const io::Json& config) {
     if (convolves[i]) spec.layers[i].branches[0].component = conv;
   }
   return spec;
+}
+
+absl::StatusOr<GgufLayout> Lfm2Gguf(const ModelSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(
+      GgufLayout layout,
+      LlamaLikeGguf(spec, {.architecture = "lfm2", .heads_fill_width = true}));
+  // llama.cpp takes a layer without key heads for a convolution.
+  std::vector<int32_t> kv_heads;
+  for (const LayerSpec& layer : spec.layers) {
+    const auto* attention = FindComponent<AttentionSpec>(layer);
+    kv_heads.push_back(
+        static_cast<int32_t>(attention ? attention->num_kv_heads : 0));
+  }
+  layout.keys["attention.head_count_kv"] = kv_heads;
+  const auto* conv = FindComponent<ShortConvSpec>(spec);
+  layout.keys["shortconv.l_cache"] = conv ? conv->taps : int64_t{3};
+  layout.Name("embedding_norm", "token_embd_norm");
+  for (const std::string part : {"conv", "in_proj", "out_proj"}) {
+    layout.Name("conv." + part, "shortconv." + part);
+  }
+  return layout;
 }
 
 }  // namespace temper::models

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::models {
@@ -31,6 +32,18 @@ absl::StatusOr<ModelSpec> ReadMinistral3(const io::Json& given) {
     if (attention.rope) attention.rope->query_growth = growth;
   }
   return spec;
+}
+
+absl::StatusOr<GgufLayout> Ministral3Gguf(const ModelSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(GgufLayout layout,
+                        LlamaLikeGguf(spec, {.architecture = "mistral3",
+                                             .interleaved = true,
+                                             .rope_factors = true,
+                                             .long_rope = true}));
+  if (const auto& rope = FindComponent<AttentionSpec>(spec)->rope) {
+    layout.keys["attention.temperature_scale"] = rope->query_growth;
+  }
+  return layout;
 }
 
 }  // namespace temper::models

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 
 namespace temper::models {
 namespace {
@@ -43,6 +44,26 @@ absl::StatusOr<ModelSpec> ReadOlmo3(const io::Json& config) {
       config, window, [](int64_t i) { return (i + 1) % 4 != 0; }, spec));
   ABSL_RETURN_IF_ERROR(SetRopeByLayerType(config, kTheta, kTheta, spec));
   return spec;
+}
+
+absl::StatusOr<GgufLayout> OlmoGguf(const ModelSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(GgufLayout layout,
+                        LlamaLikeGguf(spec, {.architecture = "olmo2",
+                                             .heads_fill_width = true,
+                                             .windows = true}));
+  layout.needs_head = true;
+  for (const std::string part : {"q", "k", "v"}) {
+    layout.targets.erase("self_attn." + part + "_proj.bias");
+  }
+  ABSL_ASSIGN_OR_RETURN(const AttentionSpec* sliding,
+                        SetGgufWindows(spec, layout));
+  if (sliding == nullptr || !sliding->rope) return layout;
+  ABSL_ASSIGN_OR_RETURN(const double base,
+                        UnscaledRopeBase(*sliding->rope, "sliding_attention"));
+  if (base == std::get<double>(layout.keys["rope.freq_base"])) return layout;
+  return Refuse(
+      "rope_theta differs between the types of layer, but llama.cpp's olmo2 "
+      "has only one.");
 }
 
 }  // namespace temper::models

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::models {
@@ -48,6 +49,12 @@ absl::StatusOr<ModelSpec> ReadPhi3(const io::Json& config) {
     layer.Get<MlpSpec>().up_name = "gate_up_proj";
   }
   return spec;
+}
+
+absl::StatusOr<GgufLayout> Phi3Gguf(const ModelSpec& spec) {
+  return LlamaLikeGguf(
+      spec,
+      {.architecture = "phi3", .long_rope = true, .heads_fill_width = true});
 }
 
 }  // namespace temper::models

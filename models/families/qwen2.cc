@@ -1,6 +1,7 @@
 // Qwen2 and Qwen2.5: Llama with biases on the queries, keys and values.
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 
 namespace temper::models {
 
@@ -15,6 +16,11 @@ absl::StatusOr<ModelSpec> ReadQwen2(const io::Json& config) {
     attention.query_bias = attention.key_bias = attention.value_bias = true;
   }
   return spec;
+}
+
+absl::StatusOr<GgufLayout> Qwen2Gguf(const ModelSpec& spec) {
+  return LlamaLikeGguf(spec,
+                       {.architecture = "qwen2", .heads_fill_width = true});
 }
 
 }  // namespace temper::models

@@ -1,6 +1,7 @@
 // Dense Qwen3: Llama with a norm on each head of the queries and keys.
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 
 namespace temper::models {
 
@@ -16,6 +17,10 @@ absl::StatusOr<ModelSpec> ReadQwen3(const io::Json& config) {
     layer.Get<AttentionSpec>().qk_norm = spec.final_norm;
   }
   return spec;
+}
+
+absl::StatusOr<GgufLayout> Qwen3Gguf(const ModelSpec& spec) {
+  return LlamaLikeGguf(spec, {.architecture = "qwen3"});
 }
 
 }  // namespace temper::models

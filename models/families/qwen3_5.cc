@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace temper::models {
@@ -73,6 +74,53 @@ absl::StatusOr<ModelSpec> Read(const io::Json& given, const char* prefix,
   return spec;
 }
 
+// Transformers keeps a key head's value heads together, and llama.cpp lists the
+// first of each key head, then the second, and so on. Returns the indices in
+// that order, for heads of `size` that come after `before` other elements.
+std::vector<int64_t> ValueOrder(const DeltaNetSpec& net, int64_t size,
+                                int64_t before = 0) {
+  const int64_t group = net.value_heads / net.key_heads;
+  std::vector<int64_t> order = Indices(0, before);
+  for (int64_t i = 0; i < net.value_heads; ++i) {
+    const int64_t head = i % net.key_heads * group + i / net.key_heads;
+    for (int64_t j = 0; j < size; ++j)
+      order.push_back(before + head * size + j);
+  }
+  return order;
+}
+
+absl::Status AddGgufDeltaNet(const DeltaNetSpec& net, GgufLayout& layout) {
+  if (net.key_dim != net.value_dim) {
+    return Refuse(
+        "linear_key_head_dim is %d and linear_value_head_dim is %d, but "
+        "llama.cpp's %s needs them equal.",
+        net.key_dim, net.value_dim, layout.architecture);
+  }
+  layout.keys["ssm.conv_kernel"] = net.taps;
+  layout.keys["ssm.state_size"] = net.key_dim;
+  layout.keys["ssm.group_count"] = net.key_heads;
+  layout.keys["ssm.time_step_rank"] = net.value_heads;
+  layout.keys["ssm.inner_size"] = net.value_heads * net.value_dim;
+  const auto heads = ValueOrder(net, 1);
+  const auto values = ValueOrder(net, net.value_dim);
+  const auto qkv =
+      ValueOrder(net, net.value_dim, 2 * net.key_heads * net.key_dim);
+  layout.targets.insert({
+      {"linear_attn.in_proj_qkv.weight", {{"attn_qkv.weight", qkv}}},
+      {"linear_attn.conv1d.weight", {{"ssm_conv1d.weight", qkv}}},
+      {"linear_attn.in_proj_z.weight", {{"attn_gate.weight", values}}},
+      {"linear_attn.in_proj_a.weight", {{"ssm_alpha.weight", heads}}},
+      {"linear_attn.in_proj_b.weight", {{"ssm_beta.weight", heads}}},
+      {"linear_attn.dt_bias", {{"ssm_dt.bias", heads}}},
+      {"linear_attn.A_log",
+       {{.name = "ssm_a", .rows = heads, .negative_exp = true}}},
+      {"linear_attn.out_proj.weight",
+       {{.name = "ssm_out.weight", .columns = values}}},
+  });
+  layout.Name("linear_attn.norm", "ssm_norm");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ModelSpec> ReadQwen35(const io::Json& config) {
@@ -101,6 +149,39 @@ absl::StatusOr<ModelSpec> ReadQwen35Moe(const io::Json& given) {
                   "moe_intermediate_size"));
   for (LayerSpec& layer : spec.layers) layer.branches[1].component = experts;
   return spec;
+}
+
+absl::StatusOr<GgufLayout> Qwen35Gguf(const ModelSpec& spec) {
+  const auto* experts = FindComponent<ExpertsSpec>(spec);
+  ABSL_ASSIGN_OR_RETURN(
+      GgufLayout layout,
+      LlamaLikeGguf(spec, {.architecture = experts ? "qwen35moe" : "qwen35"}));
+  std::vector<bool> attends;
+  attends.reserve(spec.layers.size());
+  for (const LayerSpec& layer : spec.layers) {
+    attends.push_back(FindComponent<AttentionSpec>(layer) != nullptr);
+  }
+  const int64_t interval = PeriodOf(attends);
+  if (interval < 2) {
+    return Refuse(
+        "layer_types must have full_attention in every Nth layer, and "
+        "linear_attention between, for llama.cpp's %s.",
+        layout.architecture);
+  }
+  layout.keys["full_attention_interval"] = interval;
+  ABSL_RETURN_IF_ERROR(
+      AddGgufDeltaNet(*FindComponent<DeltaNetSpec>(spec), layout));
+  SetGgufRopeSections(spec, layout);
+  layout.Name("post_attention_layernorm", "post_attention_norm");
+  if (experts == nullptr || !experts->shared) return layout;
+  layout.keys["expert_shared_feed_forward_length"] =
+      experts->shared->intermediate_size;
+  for (const std::string part : {"gate", "up", "down"}) {
+    layout.Name("mlp.shared_expert." + part + "_proj",
+                "ffn_" + part + "_shexp");
+  }
+  layout.Name("mlp.shared_expert_gate", "ffn_gate_inp_shexp");
+  return layout;
 }
 
 }  // namespace temper::models

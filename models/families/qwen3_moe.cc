@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 
 namespace temper::models {
 
@@ -42,6 +43,20 @@ absl::StatusOr<ModelSpec> ReadQwen3Moe(const io::Json& config) {
     }
   }
   return spec;
+}
+
+absl::StatusOr<GgufLayout> Qwen3MoeGguf(const ModelSpec& spec) {
+  if (FindComponent<MlpSpec>(spec) != nullptr) {
+    return Refuse(
+        "mlp_only_layers or decoder_sparse_step leaves a layer without "
+        "experts, which llama.cpp's qwen3moe cannot.");
+  }
+  if (!FindComponent<ExpertsSpec>(spec)->renormalize) {
+    return Refuse(
+        "norm_topk_prob is false, but llama.cpp's qwen3moe always normalises "
+        "the experts' weights.");
+  }
+  return LlamaLikeGguf(spec, {.architecture = "qwen3moe"});
 }
 
 }  // namespace temper::models

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 
 namespace temper::models {
 namespace {
@@ -55,6 +56,19 @@ absl::StatusOr<ModelSpec> ReadSmolLm3(const io::Json& config) {
       config, window, [&](int64_t i) { return sliding && has_rope[i] == 0; },
       spec));
   return spec;
+}
+
+absl::StatusOr<GgufLayout> SmolLm3Gguf(const ModelSpec& spec) {
+  for (size_t i = 0; i < spec.layers.size(); ++i) {
+    const auto& rope = FindComponent<AttentionSpec>(spec.layers[i])->rope;
+    if (rope.has_value() == ((i + 1) % 4 == 0)) {
+      return Refuse(
+          "no_rope_layers differs at layer %d from llama.cpp's smollm3, in "
+          "which every fourth layer has no RoPE.",
+          i);
+    }
+  }
+  return LlamaLikeGguf(spec, {.architecture = "smollm3", .interleaved = true});
 }
 
 }  // namespace temper::models
