@@ -19,7 +19,7 @@ without_cache() {
 }
 
 # Usage: use COMMAND...
-# The quick start with a fresh download, MKL's kernels, and the Parquet module.
+# The quick start with a fresh download, MKL's kernels, the Parquet module, and ggml.
 use() {
   cd "$scratch"
   export HF_HUB_CACHE="$scratch/hub"
@@ -30,6 +30,7 @@ use() {
     kernel_config=reference nproc_per_node=2 output_dir=reference
   "$@" batches "$model" "train_dataset=$root/data/files/testdata/types.parquet" \
     'columns={text: coded}' max_steps=1 | grep -c input_ids
+  "$@" export reference/run.yaml gguf=reference.gguf
 }
 
 check_archive() {

@@ -12,6 +12,7 @@ dependencies() {
   libraries=$(needed_libraries "${built[@]}")
   for library in $libraries; do
     grep -qxF "${library##*/}" <<<"$linked" || continue
+    [[ $library != */libggml-base.* ]] || continue
     package=$(package_field fn "$library")
     [[ $package ]] || fail "$library is not from conda-forge. Build the archive instead."
     # The file's name is NAME-VERSION-BUILD.conda.
@@ -20,6 +21,14 @@ dependencies() {
       sed -E 's/=([^=]*)=?/ \1.* /' || echo "${package%-*} >=${package##*-}"
   done | sort -u | sed 's/^/    - /'
 }
+
+# ggml's one small library is carried in a folder of our own. Depending on its
+# package would install all of llama.cpp, and hold the user to our version.
+ggml=$(needed_libraries "${built[0]}" | grep /libggml-base)
+install -D -t "$stage/lib/temper" "$ggml"
+cp -rT "$(package_field extracted_package_dir "$ggml")/info/licenses" "$stage/share/temper/ggml"
+# shellcheck disable=SC2016
+patchelf --force-rpath --set-rpath '$ORIGIN/../lib/temper:$ORIGIN/../lib' "$stage/bin/temper"
 
 cp "$root/packaging/recipe.yaml" "$work"
 dependencies >>"$work/recipe.yaml"

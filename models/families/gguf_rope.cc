@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <optional>
 #include <vector>
 
 #include "base/math.h"
@@ -22,7 +23,7 @@ bool Near(double a, double b) { return std::abs(a - b) <= 2e-5 * std::abs(b); }
 double Rounded(double x) {
   const double unit =
       math::Pow(10, std::floor(math::Log(x) / std::numbers::ln10) - 5);
-  return std::round(x / unit) * unit;
+  return static_cast<float>(std::round(x / unit) * unit);
 }
 
 double Unscaled(double base, size_t pair, size_t pairs) {
@@ -62,8 +63,10 @@ bool AllNear(const std::vector<float>& factors, double value) {
   return std::ranges::all_of(factors, [&](float x) { return Near(x, value); });
 }
 
-// llama.cpp's YaRN always has the default betas, and truncates.
-bool IsYarn(const std::vector<float>& factors, double base, int64_t context) {
+// Returns the factor for which llama.cpp's YaRN gives `factors`, if there is
+// one. That YaRN always has the default betas, and truncates.
+std::optional<double> FindYarnFactor(const std::vector<float>& factors,
+                                     double base, int64_t context) {
   const auto pairs = static_cast<double>(factors.size());
   const auto pair_that_turns = [&](double turns) {
     return pairs *
@@ -73,15 +76,20 @@ bool IsYarn(const std::vector<float>& factors, double base, int64_t context) {
   };
   const double first = std::max(std::floor(pair_that_turns(32)), 0.0);
   const double last = std::min(std::ceil(pair_that_turns(1)), 2 * pairs - 1);
+  // The share of a pair's frequency that the factor divides.
+  const auto share = [&](size_t pair) {
+    return std::clamp(
+        (static_cast<double>(pair) - first) / std::max(last - first, 0.001),
+        0.0, 1.0);
+  };
+  const double most = share(factors.size() - 1);
+  const double factor = most / (1.0 / factors.back() - (1 - most));
+  if (!(factor > 1 && factor < 1e6)) return std::nullopt;
   for (size_t i = 0; i < factors.size(); ++i) {
-    const double scaled = std::clamp(
-        (static_cast<double>(i) - first) / std::max(last - first, 0.001), 0.0,
-        1.0);
-    if (!Near(1 - scaled + scaled / factors.back(), 1 / factors[i])) {
-      return false;
-    }
+    if (!Near(1 - share(i) + share(i) / factor, 1 / factors[i]))
+      return std::nullopt;
   }
-  return factors.back() > 1;
+  return Rounded(factor);
 }
 
 absl::Status SetLongRope(const RopeConfig& rope, const GgufTraits& traits,
@@ -117,18 +125,17 @@ absl::Status SetGgufRope(const RopeConfig& rope, const GgufTraits& traits,
 
   const double base = FindBase(rope.frequencies);
   const std::vector<float> factors = Factors(rope.frequencies, base);
-  const double factor = Rounded(factors.back());
   keys["rope.freq_base"] = base;
   if (AllNear(factors, 1)) return absl::OkStatus();
-  if (AllNear(factors, factor)) {
+  if (AllNear(factors, factors[0])) {
     keys["rope.scaling.type"] = std::string("linear");
-    keys["rope.scaling.factor"] = factor;
-  } else if (rope.frequencies.back() > 0 &&
-             IsYarn(factors, base, rope.original_context)) {
+    keys["rope.scaling.factor"] = Rounded(factors[0]);
+  } else if (const auto factor =
+                 FindYarnFactor(factors, base, rope.original_context)) {
     keys["rope.scaling.type"] = std::string("yarn");
-    keys["rope.scaling.factor"] = factor;
+    keys["rope.scaling.factor"] = *factor;
     // llama.cpp applies YaRN's usual amplitude by itself.
-    const double rest = rope.amplitude / (1 + 0.1 * math::Log(factor));
+    const double rest = rope.amplitude / (1 + 0.1 * math::Log(*factor));
     keys.erase("rope.scaling.attn_factor");
     if (!Near(rest, 1)) keys["rope.scaling.attn_factor"] = rest;
   } else if (traits.rope_factors) {
