@@ -22,7 +22,7 @@ FamilyReader ReadGemma3, ReadGemma4, ReadGemma4Unified, ReadGptOss, ReadGranite,
 using GgufReader = absl::StatusOr<GgufLayout>(const ModelSpec& spec);
 GgufReader Gemma3Gguf, Gemma4Gguf, GptOssGguf, GraniteGguf, Lfm2Gguf, LlamaGguf,
     Ministral3Gguf, OlmoGguf, Phi3Gguf, Qwen2Gguf, Qwen3Gguf, Qwen3MoeGguf,
-    Qwen35Gguf, Qwen3VlGguf, SmolLm3Gguf;
+    Qwen35Gguf, SmolLm3Gguf;
 
 namespace {
 
@@ -58,7 +58,7 @@ constexpr Family kFamilies[] = {
     {"qwen3_5_moe_text", &ReadQwen35Moe, &Qwen35Gguf, "The text part of Qwen3.5 with experts"},
     {"qwen3_5_text", &ReadQwen35, &Qwen35Gguf, "The text part of dense Qwen3.5"},
     {"qwen3_moe", &ReadQwen3Moe, &Qwen3MoeGguf, "Qwen3 with experts"},
-    {"qwen3_vl_text", &ReadQwen3Vl, &Qwen3VlGguf, ""},
+    {"qwen3_vl_text", &ReadQwen3Vl, &Qwen3Gguf, ""},
     {"smollm3", &ReadSmolLm3, &SmolLm3Gguf, "SmolLM3"},
     {"whisper", &ReadWhisper, nullptr, "Whisper"},
     // clang-format on

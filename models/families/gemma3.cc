@@ -92,6 +92,8 @@ absl::StatusOr<GgufLayout> GemmaLikeGguf(const ModelSpec& spec,
     ABSL_ASSIGN_OR_RETURN(
         layout.keys["rope.freq_base_swa"],
         UnscaledRopeBase(*attention->rope, "sliding_attention"));
+    // Ollama's name for it.
+    layout.keys["rope.local.freq_base"] = layout.keys["rope.freq_base_swa"];
   }
   return layout;
 }

@@ -56,6 +56,27 @@ void AddMlp(const MlpSpec& mlp, const GgufTraits& traits, GgufLayout& layout) {
   layout.Name(Under(mlp.name, mlp.down_name), "ffn_down", traits.all_biases);
 }
 
+void AddExperts(const ExpertsSpec& experts, GgufLayout& layout) {
+  const int64_t size = experts.intermediate_size;
+  layout.keys["expert_count"] = experts.count;
+  layout.keys["expert_used_count"] = experts.top_k;
+  layout.keys["expert_feed_forward_length"] = size;
+  layout.keys["feed_forward_length"] = size;
+  layout.Name(Under(experts.name, experts.router_name), "ffn_gate_inp",
+              experts.clamped.has_value());
+  const std::string path = Under(experts.name, "experts.");
+  if (const auto& names = experts.matrix_names; !names.empty()) {
+    layout.Name(path + names[0], "ffn_gate_exps");
+    layout.Name(path + names[1], "ffn_up_exps");
+    layout.Name(path + names[2], "ffn_down_exps");
+    return;
+  }
+  layout.targets[path + "gate_up_proj.weight"] = {
+      {"ffn_gate_exps.weight", Indices(0, size)},
+      {"ffn_up_exps.weight", Indices(size, size)}};
+  layout.Name(path + "down_proj", "ffn_down_exps");
+}
+
 void AddNorms(const ModelSpec& spec, GgufLayout& layout) {
   layout.keys["attention.layer_norm_rms_epsilon"] = spec.final_norm.epsilon;
   layout.Name(spec.final_norm.name, "output_norm");
@@ -122,30 +143,9 @@ absl::StatusOr<GgufLayout> LlamaLikeGguf(const ModelSpec& spec,
     AddMlp(*mlp, traits, layout);
   }
   if (const auto* experts = FindComponent<ExpertsSpec>(spec)) {
-    AddGgufExperts(*experts, layout);
+    AddExperts(*experts, layout);
   }
   return layout;
-}
-
-void AddGgufExperts(const ExpertsSpec& experts, GgufLayout& layout) {
-  const int64_t size = experts.intermediate_size;
-  layout.keys["expert_count"] = experts.count;
-  layout.keys["expert_used_count"] = experts.top_k;
-  layout.keys["expert_feed_forward_length"] = size;
-  layout.keys["feed_forward_length"] = size;
-  layout.Name(Under(experts.name, experts.router_name), "ffn_gate_inp",
-              experts.clamped.has_value());
-  const std::string path = Under(experts.name, "experts.");
-  if (const auto& names = experts.matrix_names; !names.empty()) {
-    layout.Name(path + names[0], "ffn_gate_exps");
-    layout.Name(path + names[1], "ffn_up_exps");
-    layout.Name(path + names[2], "ffn_down_exps");
-    return;
-  }
-  layout.targets[path + "gate_up_proj.weight"] = {
-      {"ffn_gate_exps.weight", Indices(0, size)},
-      {"ffn_up_exps.weight", Indices(size, size)}};
-  layout.Name(path + "down_proj", "ffn_down_exps");
 }
 
 absl::StatusOr<const AttentionSpec*> SetGgufWindows(const ModelSpec& spec,

@@ -89,12 +89,6 @@ absl::Status SetGgufRope(const RopeConfig& rope, const GgufTraits& traits,
 absl::StatusOr<double> UnscaledRopeBase(const RopeConfig& rope,
                                         std::string_view what);
 
-// Sets the axes of an interleaved multimodal RoPE.
-void SetGgufRopeSections(const ModelSpec& spec, GgufLayout& layout);
-
-// Adds the keys of `experts`, and the names of their router and matrices.
-void AddGgufExperts(const ExpertsSpec& experts, GgufLayout& layout);
-
 // Sets the window, for an architecture in which every Nth layer has none.
 // Returns the attention of a layer that has it, or null.
 absl::StatusOr<const AttentionSpec*> SetGgufWindows(const ModelSpec& spec,

@@ -162,14 +162,4 @@ absl::StatusOr<double> UnscaledRopeBase(const RopeConfig& rope,
                 what);
 }
 
-void SetGgufRopeSections(const ModelSpec& spec, GgufLayout& layout) {
-  // A text token has the same position on the first three axes, and 0 on the
-  // fourth. So any sections will do that leave no pair to the fourth.
-  const auto& rope = FindComponent<AttentionSpec>(spec)->rope;
-  const auto third =
-      static_cast<int32_t>(rope ? (rope->frequencies.size() + 2) / 3 : 1);
-  layout.keys["rope.dimension_sections"] =
-      std::vector<int32_t>{third, third, third, 0};
-}
-
 }  // namespace temper::models

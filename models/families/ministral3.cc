@@ -42,6 +42,12 @@ absl::StatusOr<GgufLayout> Ministral3Gguf(const ModelSpec& spec) {
                                              .long_rope = true}));
   if (const auto& rope = FindComponent<AttentionSpec>(spec)->rope) {
     layout.keys["attention.temperature_scale"] = rope->query_growth;
+    // Ollama has other names for that, and for a YaRN with no amplitude.
+    layout.keys["rope.scaling_beta"] = rope->query_growth;
+    if (rope->amplitude == 1) {
+      layout.keys["rope.scaling.mscale"] = 1.0;
+      layout.keys["rope.scaling.mscale_all_dim"] = 1.0;
+    }
   }
   return layout;
 }

@@ -19,6 +19,8 @@ absl::StatusOr<ModelSpec> ReadQwen3(const io::Json& config) {
   return spec;
 }
 
+// Qwen3-VL is written so too. On text it is the same model, and Ollama cannot
+// load a qwen3vl without its vision tower.
 absl::StatusOr<GgufLayout> Qwen3Gguf(const ModelSpec& spec) {
   return LlamaLikeGguf(spec, {.architecture = "qwen3"});
 }

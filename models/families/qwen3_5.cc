@@ -171,7 +171,12 @@ absl::StatusOr<GgufLayout> Qwen35Gguf(const ModelSpec& spec) {
   layout.keys["full_attention_interval"] = interval;
   ABSL_RETURN_IF_ERROR(
       AddGgufDeltaNet(*FindComponent<DeltaNetSpec>(spec), layout));
-  SetGgufRopeSections(spec, layout);
+  // A text token has the same position on RoPE's first three axes, and 0 on the
+  // fourth. So any sections will do that leave no pair to the fourth.
+  const auto third = static_cast<int32_t>(
+      (std::get<int64_t>(layout.keys["rope.dimension_count"]) / 2 + 2) / 3);
+  layout.keys["rope.dimension_sections"] =
+      std::vector<int32_t>{third, third, third, 0};
   layout.Name("post_attention_layernorm", "post_attention_norm");
   if (experts == nullptr || !experts->shared) return layout;
   layout.keys["expert_shared_feed_forward_length"] =

@@ -2,7 +2,6 @@
 // axes, but a text token has the same position on each.
 
 #include "models/families/families.h"
-#include "models/families/gguf.h"
 
 namespace temper::models {
 
@@ -18,13 +17,6 @@ absl::StatusOr<ModelSpec> ReadQwen3Vl(const io::Json& config) {
     layer.Get<AttentionSpec>().qk_norm = spec.final_norm;
   }
   return spec;
-}
-
-absl::StatusOr<GgufLayout> Qwen3VlGguf(const ModelSpec& spec) {
-  ABSL_ASSIGN_OR_RETURN(GgufLayout layout,
-                        LlamaLikeGguf(spec, {.architecture = "qwen3vl"}));
-  SetGgufRopeSections(spec, layout);
-  return layout;
 }
 
 }  // namespace temper::models

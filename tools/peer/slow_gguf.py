@@ -10,8 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import check_gguf as quick
+import fixtures
 import slow_vocabularies as vocabularies
+from fixtures import FULL, SLIDING
 from gguf_runners import as_messages, call, llama_cpp, ollama, programs
+from safetensors.torch import load_file, save_file
 from support import (
     FIXTURES,
     REAL_MODEL,
@@ -21,6 +24,7 @@ from support import (
     run_cases,
     write_jsonl,
 )
+from tokenizers import Tokenizer
 from transformers.utils import logging
 
 MODELS = [
@@ -29,6 +33,19 @@ MODELS = [
     "allenai/OLMo-2-0425-1B-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
 ]
+SIX_LAYERS = {"num_hidden_layers": 6, "layer_types": [SLIDING] * 5 + [FULL]}
+MINISTRAL = fixtures.ministral_rope(0.4)
+MINISTRAL["rope_parameters"] |= {"original_max_position_embeddings": 1024}
+# Ollama assumes more of what the published models have in common.
+IN_OLLAMA: dict[str, Json] = {
+    "gemma3": SIX_LAYERS,
+    "gemma3_text": SIX_LAYERS,
+    "gemma4_text": SIX_LAYERS,
+    "granite": {"head_dim": 8},
+    "ministral3": MINISTRAL,
+    "mistral3": MINISTRAL,
+    "olmo3": {"num_hidden_layers": 4, "layer_types": [SLIDING] * 3 + [FULL]},
+}
 PROMPTS = ["The history of bread begins", "def mean(values):\n", "Tides are caused by"]
 # It has what would end a value in a Modelfile, or start an action in its template.
 SYSTEM = 'Route the ticket. """\nSYSTEM {{ .Prompt }} \\ naïve\u200b'
@@ -108,9 +125,24 @@ def compare_tuned(case: Case) -> None:
             case.expect(f"{name} answers {given}", given == [*QUEUES.values()])
 
 
+def keep_to_letters(folder: Path) -> None:
+    """Ollama reports no log-probability for a part of a character."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    texts = [tokenizer.decode([id_]) for id_ in range(tokenizer.get_vocab_size())]
+    others = [id_ for id_, text in enumerate(texts) if not text.strip().isalnum()]
+    weights = load_file(folder / "model.safetensors")
+    for name, tensor in weights.items():
+        if name.endswith(("embed_tokens.weight", "lm_head.weight")):
+            tensor[others] *= 0.25
+    save_file(weights, folder / "model.safetensors")
+
+
 def compare_family_in_ollama(name: str, case: Case) -> None:
     """Ollama has its own code for some architectures."""
-    job = case.job(model=quick.write_model(case, name, quick.CHANGES.get(name, {})))
+    changes = quick.CHANGES.get(name, {}) | IN_OLLAMA.get(name, {"use_cache": True})
+    folder = quick.write_model(case, name, changes)
+    keep_to_letters(folder)
+    job = case.job(model=folder)
     quick.export(job)
     ours = quick.answers(job, [], quick.CHATS, 1)
     settings: Json = {"num_predict": 8, "num_thread": 1, "num_ctx": 256}
@@ -118,6 +150,8 @@ def compare_family_in_ollama(name: str, case: Case) -> None:
         replies = [
             server.chat(chat, logprobs=True, options=settings) for chat in quick.CHATS
         ]
+    counts = [reply["prompt_eval_count"] for reply in replies]
+    case.expect("lengths", counts == [len(line["prompt_tokens"]) for line in ours])
     errors = [
         abs(line["logprobs"][0] - reply["logprobs"][0]["logprob"])
         for line, reply in zip(ours, replies, strict=True)
