@@ -63,11 +63,17 @@ absl::StatusOr<fs::path> ChooseModelfile(const fs::path& gguf,
       usual.string(), own.string());
 }
 
+bool OllamaIgnoresTemplate(const models::GgufLayout& layout) {
+  return layout.architecture == "gemma4";
+}
+
 absl::StatusOr<std::string> ModelfileText(const GgufRequest& request,
+                                          const models::GgufLayout& layout,
                                           bool adds_bos) {
   ModelfileSpec spec{.gguf_name = request.path.filename(),
                      .frame = request.chat.frame,
                      .parameters = request.parameters};
+  if (OllamaIgnoresTemplate(layout)) spec.system = request.default_system;
   if (adds_bos)
     spec.added_bos = request.tokenizer.named_tokens().at("bos_token");
   for (const int32_t id : request.stop_tokens) {
@@ -159,7 +165,7 @@ absl::StatusOr<GgufResult> ExportGguf(const runtime::Rank& rank,
        .gemma4 = layout->architecture == "gemma4"});
   ABSL_RETURN_IF_ERROR(At(refused, vocabulary.status()));
   ABSL_ASSIGN_OR_RETURN(const std::string modelfile,
-                        ModelfileText(request, vocabulary->adds_bos));
+                        ModelfileText(request, *layout, vocabulary->adds_bos));
   GgufResult result{.architecture = layout->architecture};
   ABSL_ASSIGN_OR_RETURN(result.modelfile,
                         ChooseModelfile(request.path, modelfile, overwrite));
@@ -176,7 +182,11 @@ absl::StatusOr<GgufResult> ExportGguf(const runtime::Rank& rank,
        {&layout->warnings, &std::as_const(*vocabulary).warnings}) {
     for (const std::string& line : *lines) rank.Say("warning: " + line);
   }
-  if (!request.chat.frame_is_exact) {
+  if (OllamaIgnoresTemplate(*layout)) {
+    rank.Say(
+        "warning: Ollama prints Gemma 4's chats with a template of its own, "
+        "and with thinking on unless a request turns it off.");
+  } else if (!request.chat.frame_is_exact) {
     rank.Say(
         "warning: the chat template prints a message differently once others "
         "follow it, so in Ollama only a chat's first prompt is as in "

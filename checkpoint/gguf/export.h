@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct GgufRequest {
   peft::LoraParams merge;
   tokenizer::Tokenizer tokenizer;
   tokenizer::PortableTemplate chat;
+  // It is a part of `chat` already.
+  std::optional<std::string> default_system;
   // The end of a turn comes last.
   std::vector<int32_t> stop_tokens;
   // For the Modelfile alone: further texts that end an answer, and settings.

@@ -28,11 +28,12 @@ std::string Print(std::string_view text) {
   return action + "\" }}";
 }
 
-// Only a newline can end a value, and only if a quote comes before it.
+// A value ends at the first newline that follows its closing quotes.
 absl::StatusOr<std::string> Quoted(std::string_view text) {
   const bool has_quote = absl::StrContains(text, '"');
+  const bool could_close = absl::StrContains(text, R"(""")");
   const bool unsafe = std::ranges::any_of(text, [&](char c) {
-    return absl::ascii_iscntrl(c) && c != '\t' && (c != '\n' || has_quote);
+    return absl::ascii_iscntrl(c) && c != '\t' && (c != '\n' || could_close);
   });
   if (unsafe) {
     return Refuse("a Modelfile cannot hold the text \"%s\". Choose another.",
@@ -77,6 +78,10 @@ absl::StatusOr<std::string> MakeModelfile(const ModelfileSpec& spec) {
       Print(absl::StripPrefix(frame.start, spec.added_bos)),
       Print(frame.after_system), Print(frame.before_reply),
       Print(frame.after_reply), Print(frame.generation_prompt));
+  if (spec.system) {
+    ABSL_ASSIGN_OR_RETURN(const std::string quoted, Quoted(*spec.system));
+    absl::StrAppend(&text, "SYSTEM ", quoted, "\n");
+  }
   for (const std::string& stop : spec.stops) {
     ABSL_ASSIGN_OR_RETURN(const std::string quoted, Quoted(stop));
     absl::StrAppend(&text, "PARAMETER stop ", quoted, "\n");

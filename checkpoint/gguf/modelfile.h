@@ -5,6 +5,7 @@
 #define TEMPER_CHECKPOINT_GGUF_MODELFILE_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct ModelfileSpec {
   tokenizer::ChatFrame frame;
   // The text of the BOS that Ollama adds by itself, if it does.
   std::string added_bos;
+  // A default system message, for a model whose template Ollama ignores.
+  std::optional<std::string> system;
   std::vector<std::string> stops;
   // Settings for sampling, by Ollama's names.
   std::map<std::string, double> parameters;
@@ -26,7 +29,7 @@ struct ModelfileSpec {
 
 // No text in `spec` can become an instruction or a part of the template's
 // logic. A Modelfile has no escapes outside its template, so this refuses a
-// name or a stop text that it cannot hold.
+// name, a system message or a stop text that it cannot hold.
 absl::StatusOr<std::string> MakeModelfile(const ModelfileSpec& spec);
 
 }  // namespace temper::checkpoint

@@ -70,6 +70,7 @@ absl::Status ExportCommand(const runtime::Rank& rank, const Config& given,
            .merge = lora ? *lora : peft::LoraParams(),
            .tokenizer = text.tokenizer,
            .chat = chat,
+           .default_system = config.chat.default_system,
            .stop_tokens = text.stop_tokens,
            .stop_texts = generation.stop,
            // Ollama's own defaults sample, and penalise repetition.

@@ -11,7 +11,7 @@ from typing import Any
 import fixtures
 import make_fixtures
 import sample_data
-from fixtures import FULL, LINEAR, SLIDING, by_layer_type, rope
+from fixtures import FULL, LINEAR, by_layer_type, rope
 from gguf import GGUFReader
 from gguf_runners import LlamaCpp, llama_cpp, programs
 from support import FIXTURES, Case, Job, Json, parse_arguments, run_cases, write_jsonl
@@ -99,17 +99,22 @@ def answers(job: Job, texts: list[str], chats: list[list[Json]], n: int) -> list
     return job.results("generate", prompts=prompts, max_new_tokens=n)
 
 
-def compare_ids(case: Case, job: Job, server: LlamaCpp, texts: list[str]) -> None:
-    ours = [line["prompt_tokens"] for line in answers(job, texts, CHATS, 1)]
+def compare_ids(
+    case: Case, job: Job, server: LlamaCpp, texts: list[str], n: int = 1
+) -> list[Json]:
+    """Returns our answers to `texts`, of `n` tokens each."""
+    lines = answers(job, texts, CHATS, n)
+    ours = [line["prompt_tokens"] for line in lines]
     theirs = [*map(server.encode, texts), *map(server.encode_chat, CHATS)]
     differing = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
     case.expect(f"ids equal{differing[:1] or ''}", not differing)
+    return lines[: len(texts)]
 
 
-def logprob_error(job: Job, server: LlamaCpp, texts: list[str], n: int = 6) -> float:
+def logprob_error(server: LlamaCpp, lines: list[Json]) -> float:
     return max(
         abs(float(ours) - theirs)
-        for line in answers(job, texts, [], n)
+        for line in lines
         for ours, theirs in zip(
             line["logprobs"],
             server.logprobs(line["prompt_tokens"], line["generated_tokens"]),
@@ -118,12 +123,15 @@ def logprob_error(job: Job, server: LlamaCpp, texts: list[str], n: int = 6) -> f
     )
 
 
-def compare(case: Case, job: Job, kind: str = "f16", limit: float = TOLERANCE) -> None:
+def compare(
+    case: Case, job: Job, kind: str = "f16", limit: float = TOLERANCE
+) -> list[Json]:
     rng = random.Random(0)
     texts = [sample_data.text(rng, words) for words in (2, 12, 30)]
     with llama_cpp(export(job, kind), context=256) as server:
-        compare_ids(case, job, server, TEXTS)
-        case.at_most("logprobs", logprob_error(job, server, texts), limit)
+        lines = compare_ids(case, job, server, texts + TEXTS, 6)[: len(texts)]
+        case.at_most("logprobs", logprob_error(server, lines), limit)
+    return lines
 
 
 def write_model(case: Case, name: str, changes: Json) -> Path:
@@ -153,7 +161,10 @@ def compare_tuned(settings: Json, case: Case) -> None:
         model=write_model(case, "llama_tied", {"intermediate_size": 64}),
         train_dataset=write_jsonl(
             case.folder / "chats.jsonl",
-            [{"messages": [*m, {"role": "assistant", "content": "Yes"}]} for m in CHATS],
+            [
+                {"messages": [*m, {"role": "assistant", "content": "Yes"}]}
+                for m in CHATS
+            ],
         ),
         custom_chat_template=template,
         chat_template_kwargs={"mark": {"open": ["<|im_start|>", None]}},
@@ -163,9 +174,9 @@ def compare_tuned(settings: Json, case: Case) -> None:
         **settings,
     )
     job.train()
-    compare(case, job)
+    lines = compare(case, job)
     with llama_cpp(export(job.but(adapter="none"))) as untuned:
-        case.at_least("untuned", logprob_error(job, untuned, ["The"]), 10 * TOLERANCE)
+        case.at_least("untuned", logprob_error(untuned, lines), 10 * TOLERANCE)
 
 
 def tensors(path: Path) -> dict[str, tuple[str, bytes]]:
@@ -185,11 +196,15 @@ def quantize(gguf: Path, kind: str) -> Path:
 def compare_quantized(name: str, changes: Json, case: Case) -> None:
     """Rows of 96 take the fallback types. bf16 holds the weights exactly."""
     wide = {"hidden_size": 256, "intermediate_size": 96, "head_dim": 64}
-    job = case.job(model=write_model(case, name, CHANGES.get(name, {}) | wide | changes))
+    job = case.job(
+        model=write_model(case, name, CHANGES.get(name, {}) | wide | changes)
+    )
     exact = export(job, "bf16")
     for kind in ("q8_0", "q4_k_m"):
         ours, theirs = tensors(export(job, kind)), tensors(quantize(exact, kind))
-        differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+        differing = [
+            name for name in ours | theirs if ours.get(name) != theirs.get(name)
+        ]
         case.expect(f"{kind} equals llama-quantize's{differing or ''}", not differing)
 
 
@@ -315,7 +330,10 @@ def main() -> None:
     runs: dict[str, Json] = {
         "full": {},
         "lora": {"peft_config": "lora", "add_special_tokens": ["<|new|>"]},
-        "qlora": {"peft_config": "lora", "quant_config": {"name": "bnb", "quantization_bit": 4}},
+        "qlora": {
+            "peft_config": "lora",
+            "quant_config": {"name": "bnb", "quantization_bit": 4},
+        },
     }
     for name, settings in runs.items():
         cases[f"{name} run"] = partial(compare_tuned, settings)

@@ -122,10 +122,13 @@ class LlamaCpp:
 
 
 @contextlib.contextmanager
-def llama_cpp(gguf: Path, context: int = 2048, threads: int = 1) -> Iterator[LlamaCpp]:
+def llama_cpp(
+    gguf: Path, context: int = 2048, threads: int = 1, cache_type: str = "f16"
+) -> Iterator[LlamaCpp]:
     port = free_port()
     options = (
         f"--host 127.0.0.1 --port {port} --ctx-size {context} --threads {threads} "
+        f"--cache-type-k {cache_type} --cache-type-v {cache_type} "
         "--parallel 1 --no-warmup --fit off --flash-attn off --offline"
     )
     command = [str(programs("ggml") / "llama-server"), "--model", str(gguf)]

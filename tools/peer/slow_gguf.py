@@ -19,6 +19,7 @@ from support import (
     FIXTURES,
     REAL_MODEL,
     Case,
+    Job,
     Json,
     parse_arguments,
     run_cases,
@@ -27,9 +28,10 @@ from support import (
 from tokenizers import Tokenizer
 from transformers.utils import logging
 
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODELS = [
     REAL_MODEL,
-    "HuggingFaceTB/SmolVLM-256M-Instruct",
+    SMOLVLM,
     "allenai/OLMo-2-0425-1B-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
 ]
@@ -46,6 +48,10 @@ IN_OLLAMA: dict[str, Json] = {
     "mistral3": MINISTRAL,
     "olmo3": {"num_hidden_layers": 4, "layer_types": [SLIDING] * 3 + [FULL]},
 }
+FIRST_TOKENS: Json = {
+    "logprobs": True,
+    "options": {"num_predict": 8, "num_thread": 1, "num_ctx": 256},
+}
 PROMPTS = ["The history of bread begins", "def mean(values):\n", "Tides are caused by"]
 # It has what would end a value in a Modelfile, or start an action in its template.
 SYSTEM = 'Route the ticket. """\nSYSTEM {{ .Prompt }} \\ naïve\u200b'
@@ -59,8 +65,18 @@ QUEUES = {
 def compare_model(model: str, case: Case) -> None:
     job = case.job(model=model)
     with llama_cpp(quick.export(job), threads=2) as server:
-        quick.compare_ids(case, job, server, quick.TEXTS)
-        case.at_most("logprobs", quick.logprob_error(job, server, PROMPTS), 0.03)
+        lines = quick.compare_ids(case, job, server, PROMPTS + quick.TEXTS, 6)
+        error = quick.logprob_error(server, lines[: len(PROMPTS)])
+    case.at_most("logprobs", error, 0.15 if model == SMOLVLM else 0.03)
+
+
+def compare_widened(case: Case) -> None:
+    """SmolVLM's larger error is llama.cpp's rounding, since it goes in fp32."""
+    job = case.job(model=SMOLVLM)
+    widened = quick.quantize(quick.export(job, "bf16"), "f32")
+    with llama_cpp(widened, cache_type="f32") as server:
+        error = quick.logprob_error(server, quick.answers(job, PROMPTS, [], 6))
+    case.at_most("logprobs", error, 2e-3)
 
 
 def perplexity(gguf: Path) -> float:
@@ -137,26 +153,45 @@ def keep_to_letters(folder: Path) -> None:
     save_file(weights, folder / "model.safetensors")
 
 
-def compare_family_in_ollama(name: str, case: Case) -> None:
-    """Ollama has its own code for some architectures."""
-    changes = quick.CHANGES.get(name, {}) | IN_OLLAMA.get(name, {"use_cache": True})
-    folder = quick.write_model(case, name, changes)
+def job_for_ollama(name: str, case: Case, **settings: str) -> Job:
+    # Ollama's own code lets a token see one more than its window.
+    wide = {"sliding_window": 200} if name.startswith(("gemma", "gpt")) else {}
+    changes = quick.CHANGES.get(name, {}) | IN_OLLAMA.get(name, {}) | wide
+    folder = quick.write_model(case, name, changes | {"use_cache": True})
     keep_to_letters(folder)
-    job = case.job(model=folder)
+    job = case.job(model=folder, **settings)
     quick.export(job)
-    ours = quick.answers(job, [], quick.CHATS, 1)
-    settings: Json = {"num_predict": 8, "num_thread": 1, "num_ctx": 256}
-    with ollama(job.folder / "Modelfile") as server:
-        replies = [
-            server.chat(chat, logprobs=True, options=settings) for chat in quick.CHATS
-        ]
+    return job
+
+
+def compare_first_tokens(case: Case, ours: list[Json], replies: list[Json]) -> None:
     counts = [reply["prompt_eval_count"] for reply in replies]
     case.expect("lengths", counts == [len(line["prompt_tokens"]) for line in ours])
     errors = [
         abs(line["logprobs"][0] - reply["logprobs"][0]["logprob"])
         for line, reply in zip(ours, replies, strict=True)
     ]
-    case.at_most("logprobs", max(errors), quick.TOLERANCE)
+    case.at_most("logprobs", max(errors), 0.05)
+
+
+def compare_family_in_ollama(name: str, case: Case) -> None:
+    """Ollama has its own code for some architectures."""
+    job = job_for_ollama(name, case)
+    with ollama(job.folder / "Modelfile") as server:
+        replies = [server.chat(chat, **FIRST_TOKENS) for chat in quick.CHATS]
+    compare_first_tokens(case, quick.answers(job, [], quick.CHATS, 1), replies)
+
+
+def compare_gemma4_in_ollama(name: str, case: Case) -> None:
+    """Ollama has its own template for it, and its own way to encode spaces."""
+    system = 'Answer as\n{"a": ""}\n"'
+    job = job_for_ollama(name, case, default_system=system)
+    text = "Thestationisontheothersideoftheriver"
+    with ollama(job.folder / "Modelfile") as server:
+        case.expect("system message", system in server.prompt(quick.CHATS[0]))
+        body = {"model": "exported", "prompt": text, "raw": True, "stream": False}
+        reply = call(server.port, "/api/generate", body | FIRST_TOKENS)
+    compare_first_tokens(case, quick.answers(job, [text], [], 1), [reply])
 
 
 def compare_vocabulary(
@@ -185,10 +220,13 @@ def main() -> None:
     arguments = parse_arguments(__doc__, data=False)
     logging.disable_progress_bar()
     cases = {model: partial(compare_model, model) for model in MODELS}
+    cases["widened"] = partial(compare_widened)
     cases["perplexity"] = partial(compare_perplexity)
     cases["tuned"] = partial(compare_tuned)
     for path in sorted(FIXTURES.iterdir()):
-        cases[f"Ollama {path.name}"] = partial(compare_family_in_ollama, path.name)
+        gemma4 = path.name.startswith("gemma4")
+        compare = compare_gemma4_in_ollama if gemma4 else compare_family_in_ollama
+        cases[f"Ollama {path.name}"] = partial(compare, path.name)
     with tempfile.TemporaryDirectory() as folder:
 
         @functools.cache
