@@ -26,6 +26,10 @@ bool AsksHelp(const std::string& word) {
   return word == "--help" || word == "-h";
 }
 
+bool NamesConfigToConvert(const std::string& word) {
+  return word.starts_with(kConvertPrefix);
+}
+
 absl::Status RefuseUnknown(const std::string& name) {
   std::vector<std::string> names;
   for (const Command& command : Commands()) names.emplace_back(command.name);
@@ -49,6 +53,9 @@ int RunCommandLine(const std::vector<std::string>& argv) {
   const Command* command = FindCommand(name);
   if (command == nullptr) return Fail(RefuseUnknown(name));
   if (std::ranges::any_of(words, AsksHelp)) return Print(Help(*command));
+  if (name == "init" && std::ranges::any_of(words, NamesConfigToConvert)) {
+    return Print(ConvertCommand(words));
+  }
   if (const auto* text = std::get_if<TextCommand>(&command->action)) {
     return Print((*text)(words));
   }

@@ -30,11 +30,11 @@ constexpr JobCommand Trains(std::string_view task) {
 
 constexpr Command kCommands[] = {
     {"init", "Prints a config with settings for a model and its data.",
-     "It reads the data, plans this machine's memory, and gives a reason for "
-     "each\n"
-     "setting. Any key that you give is kept. With from=FILE, it converts a "
-     "config\n"
-     "of LlamaFactory, Axolotl or TRL instead.",
+     "It reads the data, plans this machine's memory, and gives a reason for\n"
+     "each setting. Any key that you give is kept.\n\n"
+     "With from=FILE, it converts a config of LlamaFactory, Axolotl or TRL.\n"
+     "world_size=N then says on how many devices that ran, and stage=NAME\n"
+     "which of TRL's trainers it is for: sft, dpo, orpo, simpo or rm.",
      "model=HuggingFaceTB/SmolLM2-135M-Instruct train_dataset=tickets.csv > "
      "job.yaml",
      "model train_dataset columns eval_dataset output_dir model_class "
@@ -128,6 +128,17 @@ constexpr Command kCommands[] = {
      "run/run.yaml peft_config.export_dir=merged",
      "model output_dir peft_config quant_config",
      JobCommand{.run = &MergeCommand,
+                .uses_gpus = false,
+                .prepare = &PrepareMergeConfig}},
+    {"export", "Writes a model as GGUF, for llama.cpp and Ollama.",
+     "It uses a run's result if given its run.yaml, and merges any adapter. "
+     "The\n"
+     "file has the chat template that was trained with, and an Ollama "
+     "Modelfile\n"
+     "is written beside it.",
+     "run/run.yaml gguf=model.gguf gguf_type=q4_k_m",
+     "model adapter output_dir gguf gguf_type overwrite_output_dir",
+     JobCommand{.run = &ExportCommand,
                 .uses_gpus = false,
                 .prepare = &PrepareMergeConfig}},
     {"batches", "Prints what training would see.",

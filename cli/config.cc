@@ -52,6 +52,12 @@ void ServerConfig::Declare(registry::Fields& f) {
       .AtMost(65535);
 }
 
+void GgufConfig::Declare(registry::Fields& f) {
+  f.Add("gguf", &gguf, "For `export`: the GGUF file to write.");
+  f.Add("gguf_type", &gguf_type, "For `export`: how the matrices are stored.")
+      .OneOf({"bf16", "f16", "q8_0", "q4_k_m"});
+}
+
 void Config::Declare(registry::Fields& f) {
   f.Add("config_version", &config_version,
         "The version of this format, which `run.yaml` records.")
@@ -73,6 +79,7 @@ void Config::Declare(registry::Fields& f) {
   generation.Declare(f);
   serving.Declare(f);
   server.Declare(f);
+  gguf.Declare(f);
   view.Declare(f);
 }
 
@@ -104,6 +111,13 @@ absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args) {
   config.Declare(fields);
   ABSL_ASSIGN_OR_RETURN(const registry::Value given,
                         registry::ReadCommandLine(args, fields.Keys()));
+  return ParseConfig(given);
+}
+
+absl::StatusOr<Config> ParseConfig(const registry::Value& given) {
+  Config config;
+  registry::Fields fields;
+  config.Declare(fields);
   // Checked first, or a later version's keys would be reported as typos.
   if (const registry::Value* version = given.Find("config_version")) {
     ABSL_RETURN_IF_ERROR(

@@ -31,12 +31,20 @@ struct ServerConfig {
   void Declare(registry::Fields& f);
 };
 
+struct GgufConfig {
+  std::optional<std::string> gguf;
+  std::string gguf_type = "q8_0";
+
+  void Declare(registry::Fields& f);
+};
+
 struct Config : train::Config {
   // The version of the config format, which run.yaml records.
   static constexpr int kVersion = 1;
 
   int config_version = kVersion;
   ServerConfig server;
+  GgufConfig gguf;
   ViewConfig view;
   // The dotted keys that the command line set, as opposed to a file.
   std::set<std::string> overridden;
@@ -49,6 +57,9 @@ struct Config : train::Config {
 
 // Reads `[CONFIG.yaml] [key=value ...]`. Plugin configs are left as they are.
 absl::StatusOr<Config> ReadConfig(absl::Span<const std::string> args);
+
+// The same for keys that are already in a mapping.
+absl::StatusOr<Config> ParseConfig(const registry::Value& given);
 
 // Returns `grpo` or `distill` if the config has that command's keys, and else
 // "".

@@ -30,6 +30,8 @@ absl::Status ServeCommand(const runtime::Rank& rank, const Config& config,
                           std::ostream& out);
 absl::Status MergeCommand(const runtime::Rank& rank, const Config& given,
                           std::ostream& out);
+absl::Status ExportCommand(const runtime::Rank& rank, const Config& given,
+                           std::ostream& out);
 absl::Status BatchesCommand(const runtime::Rank& rank, const Config& given,
                             std::ostream& out);
 absl::Status PlanCommand(const runtime::Rank& rank, const Config& given,
@@ -48,6 +50,10 @@ absl::StatusOr<std::string> ReportCommand(absl::Span<const std::string> words);
 // method was. Then calls UseFinishedRun.
 absl::Status PrepareMergeConfig(const std::filesystem::path& file,
                                 Config& config);
+
+// `init` runs this instead if one of its words starts with kConvertPrefix.
+inline constexpr std::string_view kConvertPrefix = "from=";
+absl::StatusOr<std::string> ConvertCommand(absl::Span<const std::string> words);
 
 }  // namespace temper::cli
 

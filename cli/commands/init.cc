@@ -11,7 +11,6 @@
 #include "cli/program.h"
 #include "cli/sizing.h"
 #include "cli/starting_model.h"
-#include "io/environment.h"
 #include "train/modalities.h"
 
 namespace temper::cli {
@@ -96,13 +95,8 @@ absl::StatusOr<bool> Fits(const runtime::Rank& rank,
   registry::Value mapping = registry::Value::Mapping();
   for (const Setting& setting : settings)
     mapping.Set(setting.key, setting.value);
-  Config config;
-  registry::Fields fields;
-  config.Declare(fields);
-  ABSL_RETURN_IF_ERROR(fields.Parse(mapping));
-  ABSL_RETURN_IF_ERROR(config.Validate());
+  ABSL_ASSIGN_OR_RETURN(Config config, ParseConfig(mapping));
   ABSL_RETURN_IF_ERROR(ContinueFromAdapter(config));
-  config.model.model = io::ExpandHome(config.model.model);
   config.data.train_dataset = {};
   config.view.format = "json";
   std::ostringstream line;

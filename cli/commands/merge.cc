@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "cli/commands/commands.h"
 #include "cli/earlier_runs.h"
+#include "cli/next_steps.h"
+#include "cli/report/model_card.h"
 #include "nlohmann/json.hpp"
 #include "train/modalities.h"
 
@@ -86,6 +88,11 @@ absl::Status MergeCommand(const runtime::Rank& rank, const Config& given,
   ABSL_ASSIGN_OR_RETURN(
       const checkpoint::MergeResult merge,
       checkpoint::Merge(rank, config, params, choice, *modality));
+  const std::filesystem::path run = choice.adapters.empty()
+                                        ? choice.base.snapshot.folder
+                                        : choice.adapters.back().folder;
+  ABSL_RETURN_IF_ERROR(
+      WriteModelCard(run, target, HubTaskOf(choice.base)).status());
 
   const char* onto = merge.dequantized ? "dequantized" : "original";
   rank.Say(absl::StrFormat(

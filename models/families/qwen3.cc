@@ -1,6 +1,7 @@
 // Dense Qwen3: Llama with a norm on each head of the queries and keys.
 
 #include "models/families/families.h"
+#include "models/families/gguf.h"
 
 namespace temper::models {
 
@@ -16,6 +17,12 @@ absl::StatusOr<ModelSpec> ReadQwen3(const io::Json& config) {
     layer.Get<AttentionSpec>().qk_norm = spec.final_norm;
   }
   return spec;
+}
+
+// Qwen3-VL is written so too. On text it is the same model, and Ollama cannot
+// load a qwen3vl without its vision tower.
+absl::StatusOr<GgufLayout> Qwen3Gguf(const ModelSpec& spec) {
+  return LlamaLikeGguf(spec, {.architecture = "qwen3"});
 }
 
 }  // namespace temper::models
