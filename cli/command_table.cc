@@ -39,7 +39,7 @@ constexpr Command kCommands[] = {
      "job.yaml",
      "model train_dataset columns eval_dataset output_dir model_class "
      "nproc_per_node",
-     JobCommand{.run = &InitCommand}},
+     JobCommand{.run = &InitCommand, .prepare = &PrepareInitConfig}},
     {"train", "Fine-tunes a model on chats, text, labels or speech.",
      kTrainDetails, kTrainExample, kTrainKeys, Trains("sft")},
     {"sft", "Another name for train.", kTrainDetails, kTrainExample, kTrainKeys,

@@ -36,6 +36,8 @@ absl::Status BatchesCommand(const runtime::Rank& rank, const Config& given,
                             std::ostream& out);
 absl::Status PlanCommand(const runtime::Rank& rank, const Config& given,
                          std::ostream& out);
+absl::Status PrepareInitConfig(const std::filesystem::path& file,
+                               Config& config);
 absl::Status InitCommand(const runtime::Rank& rank, const Config& config,
                          std::ostream& out);
 absl::Status QuickStartCommand(const runtime::Rank& rank, const Config& config,

@@ -108,6 +108,20 @@ absl::StatusOr<bool> Fits(const runtime::Rank& rank,
 
 }  // namespace
 
+absl::Status PrepareInitConfig(const std::filesystem::path& /*file*/,
+                               Config& config) {
+  // A dotted key such as peft_config.r changes a part of the plugin that is
+  // advised.
+  for (auto [plugin, name] :
+       {std::pair{&config.model.peft_config, "lora"},
+        {&config.optimization.lr_scheduler_config, "cosine"}}) {
+    if (plugin->is_mapping() && plugin->Find("name") == nullptr) {
+      plugin->Set("name", registry::Value::Text(name));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status InitCommand(const runtime::Rank& rank, const Config& config,
                          std::ostream& out) {
   if (config.model.model.empty() || config.data.train_dataset.is_null()) {
