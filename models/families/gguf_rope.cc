@@ -84,7 +84,7 @@ std::optional<double> FindYarnFactor(const std::vector<float>& factors,
   };
   const double most = share(factors.size() - 1);
   const double factor = most / (1.0 / factors.back() - (1 - most));
-  if (!(factor > 1 && factor < 1e6)) return std::nullopt;
+  if (std::isnan(factor) || factor <= 1 || factor > 1e6) return std::nullopt;
   for (size_t i = 0; i < factors.size(); ++i) {
     if (!Near(1 - share(i) + share(i) / factor, 1 / factors[i]))
       return std::nullopt;

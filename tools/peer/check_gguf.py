@@ -214,7 +214,7 @@ def compare_bf16(case: Case) -> None:
 
 def trained(tokenizer: Tokenizer, alphabet: list[str]) -> Tokenizer:
     """Trains until every piece of TEXTS is a token, so that each split shows."""
-    trainer = trainers.BpeTrainer(  # type: ignore[no-untyped-call]
+    trainer = trainers.BpeTrainer(
         special_tokens=["<s>", "<|im_start|>", "<|im_end|>"],
         initial_alphabet=alphabet,
         show_progress=False,

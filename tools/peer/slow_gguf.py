@@ -26,6 +26,7 @@ from support import (
     write_jsonl,
 )
 from tokenizers import Tokenizer
+from transformers.integrations.gguf import gguf_tokenizer_mapping as mapping
 from transformers.utils import logging
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -198,10 +199,10 @@ def compare_vocabulary(
     files: Callable[[], Path], name: str, family: str, template: str, case: Case
 ) -> None:
     """A published vocabulary and chat template, on a tiny model."""
-    architecture, tables, config = vocabularies.gguf.get_gguf_tokenizer(
+    architecture, tables, config = mapping.get_gguf_tokenizer(
         str(files() / f"ggml-vocab-{name}.gguf")
     )
-    peer, _ = vocabularies.gguf.convert_gguf_tokenizer(architecture, tables)
+    peer, _ = mapping.convert_gguf_tokenizer(architecture, tables)
     if family == "phi3":
         tags = "<|system|> <|user|> <|assistant|> <|end|>"
         vocabularies.add_tags(peer, tags, rstrip=True)
