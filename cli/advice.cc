@@ -191,14 +191,16 @@ class Advisor {
 
   void ChooseEvaluation(int64_t steps) {
     constexpr int64_t kShortReply = 32;
-    if (s_.kind == Rows::kChats &&
-        (s_.json_replies || s_.longest_reply <= kShortReply)) {
-      Set("eval_metrics",
-          s_.json_replies ? "[exact_match, json]" : "[exact_match]",
-          s_.json_replies
-              ? "The replies are JSON, so answers can be checked field by "
-                "field."
-              : "The replies are short, so answers can be checked exactly.");
+    if (s_.json_replies) {
+      Set("eval_metrics", "[exact_match, json]",
+          "The replies are JSON, so answers can be checked field by field.");
+    } else if (s_.final_numbers) {
+      Set("eval_metrics", "[number]", "The replies end in a number to check.");
+    } else if (s_.kind == Rows::kChats && s_.longest_reply <= kShortReply) {
+      Set("eval_metrics", "[exact_match]",
+          "The replies are short, so answers can be checked exactly.");
+    }
+    if (settings_.back().key == "eval_metrics") {
       SetCount("max_new_tokens", std::max<int64_t>(2 * s_.longest_reply, 32),
                "Twice the longest reply.");
     }

@@ -21,9 +21,10 @@ struct Situation {
   // The tokens of each row, or of each pair's longer side, in ascending order.
   std::vector<int64_t> lengths;
   // For chats: the tokens of the longest reply, and whether nearly all replies
-  // are JSON objects.
+  // are JSON objects, or end in a marked number.
   int64_t longest_reply = 0;
   bool json_replies = false;
+  bool final_numbers = false;
   bool has_eval_dataset = false;
 
   int64_t hidden_size = 0;

@@ -67,10 +67,9 @@ constexpr Command kCommands[] = {
      "Here temperature defaults to 1, and learning_rate to 1e-6.",
      "model=M train_dataset=prompts.jsonl rewards=[number] peft_config=lora "
      "learning_rate=1e-4 global_batch_size=8 micro_batch_size=8",
-     "model adapter train_dataset rewards peft_config output_dir learning_rate "
-     "global_batch_size micro_batch_size num_generations max_completion_length "
-     "temperature loss_type beta epsilon epsilon_high num_iterations "
-     "scale_rewards eval_size eval_metrics",
+     "model adapter train_dataset rewards peft_config output_dir "
+     "num_generations max_completion_length loss_type beta epsilon "
+     "epsilon_high num_iterations scale_rewards eval_size eval_metrics",
      Trains("grpo")},
     {"distill", "Tunes a model to follow a teacher model's distribution.",
      "The model answers the rows' prompts, and learns the teacher's "
@@ -81,8 +80,7 @@ constexpr Command kCommands[] = {
      "model=SMALL teacher_model=LARGE train_dataset=prompts.jsonl "
      "peft_config=lora learning_rate=3e-4",
      "model teacher_model teacher_quant_config train_dataset peft_config "
-     "output_dir learning_rate global_batch_size micro_batch_size beta lmbda "
-     "temperature max_completion_length eval_size",
+     "output_dir global_batch_size beta lmbda max_completion_length eval_size",
      Trains("distill")},
     {"eval", "Prints the loss and task metrics on held-out rows.",
      "It uses a run's result if given its run.yaml, and the untuned model "

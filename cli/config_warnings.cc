@@ -49,6 +49,11 @@ std::string ConfigWarnings(std::string_view task, const Config& config,
         "warning: under cispo, epsilon_high is the largest ratio itself, so a "
         "value below 1 caps every token. 5 is usual.\n";
   }
+  if (task == "grpo" && config.optimization.learning_rate > 5e-4) {
+    text +=
+        "warning: this learning_rate is high for `grpo`. LoRA usually takes "
+        "1e-5 to 3e-4, and full tuning 1e-6.\n";
+  }
   if (config.evaluation.keeps_best() && !config.EvalInterval(1)) {
     text +=
         "warning: without eval_steps only the last step is evaluated, so it is "

@@ -101,7 +101,8 @@ std::optional<Config> ConfigBeforeTuning(
   } else if (stored.ok()) {
     config.model.model = stored->model.model;
     config.model.model_revision = stored->model.model_revision;
-  } else if (config.model.model.empty() || config.model.model == model) {
+  } else if (config.model.adapter != checkpoint::kNoAdapter &&
+             (config.model.model.empty() || config.model.model == model)) {
     return std::nullopt;
   }
   config.model.adapter.reset();

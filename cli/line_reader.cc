@@ -22,6 +22,8 @@ std::optional<std::string> ReadLine(const char* prompt) {
   // Models take UTF-8, and libedit drops what its locale cannot decode.
   std::setlocale(LC_CTYPE, "C.UTF-8");
   rl_outstream = stderr;
+  // A tab is text here, and must not complete a file's name.
+  rl_inhibit_completion = 1;
   const std::unique_ptr<char, decltype(&std::free)> line(readline(prompt),
                                                          &std::free);
   if (line == nullptr) return std::nullopt;

@@ -121,8 +121,7 @@ absl::StatusOr<Value> ResolveSettings(Config config) {
   }
   for (const char* key : {"eval_metrics", "rewards"}) {
     for (const Value& scorer : settings.Find(key)->items()) {
-      ABSL_RETURN_IF_ERROR(
-          At(key, inference::Scorers().Resolve(scorer).status()));
+      ABSL_RETURN_IF_ERROR(inference::Scorers().Resolve(scorer).status());
     }
   }
   return settings;

@@ -40,7 +40,7 @@ uint64_t HashOf(const Conversation& conversation, uint64_t seed) {
 }
 
 // A conversation has the hash that it has with its reply, so that `eval_size`
-// holds out the same rows as for supervised tuning.
+// holds out the same rows as for supervised tuning or DPO.
 void AddPrompt(Question question, Encoded& encoded) {
   if (auto* chat = std::get_if<Conversation>(&question.prompt.input)) {
     if (question.reference) {
@@ -48,7 +48,11 @@ void AddPrompt(Question question, Encoded& encoded) {
     }
     encoded.conversation = true;
     encoded.text_hash = HashOf(*chat, 0);
+    if (question.rejected)
+      encoded.text_hash = HashOf(*question.rejected, encoded.text_hash);
   } else {
+    encoded.notes.emplace_back(
+        "prompts kept as raw text, with no chat template");
     RandomKey hash(0);
     for (const int32_t id : question.tokens) hash = hash.Fold(id);
     encoded.text_hash = hash.Bits(0);

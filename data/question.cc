@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "data/converters.h"
 #include "data/row.h"
 #include "data/sources.h"
@@ -12,14 +13,30 @@ namespace {
 
 using tokenizer::Conversation;
 
-// Returns the row's conversation with its reply, if it is read as one.
-std::optional<Conversation> WholeConversation(Converter converter, Row row) {
+std::optional<std::string> TextOf(const io::Json* cell) {
+  if (cell == nullptr) return std::nullopt;
+  std::string text =
+      cell->is_string() ? cell->get<std::string>() : io::DumpJson(*cell);
+  if (absl::StripAsciiWhitespace(text).empty()) return std::nullopt;
+  return text;
+}
+
+// Returns the row's conversation with its reply, if it is read as one. Sets
+// `rejected` and `has_targets`.
+std::optional<Conversation> WholeConversation(Converter converter, Row row,
+                                              Question& question) {
   absl::StatusOr<Example> example = Convert(converter, row);
   if (!example.ok()) return std::nullopt;
-  if (auto* pair = std::get_if<Pair>(&*example)) return std::move(pair->chosen);
-  if (auto* chat = std::get_if<Conversation>(&*example))
-    return std::move(*chat);
-  return std::nullopt;
+  auto* chat = std::get_if<Conversation>(&*example);
+  if (auto* pair = std::get_if<Pair>(&*example)) {
+    question.rejected = std::move(pair->rejected);
+    chat = &pair->chosen;
+  }
+  question.has_targets =
+      chat == nullptr || std::ranges::count(chat->messages, "assistant",
+                                            &tokenizer::Message::role) > 0;
+  if (chat == nullptr) return std::nullopt;
+  return std::move(*chat);
 }
 
 }  // namespace
@@ -36,9 +53,7 @@ io::Json Question::PromptAsJson() const {
 }
 
 std::optional<std::string> Question::Cell(std::string_view column) const {
-  const io::Json* cell = FindNamed(columns, column);
-  if (cell == nullptr) return std::nullopt;
-  return cell->is_string() ? cell->get<std::string>() : io::DumpJson(*cell);
+  return TextOf(FindNamed(columns, column));
 }
 
 io::Json Question::Id() const {
@@ -53,19 +68,18 @@ absl::StatusOr<Question> ReadQuestion(io::Json object, const Source& source,
   question.columns = std::move(object);
   absl::StatusOr<Prompt> alone = PromptOfTrainingRow(source.columns, row);
   if (alone.ok()) question.prompt = *std::move(alone);
-  std::optional<Conversation> whole = WholeConversation(source.converter, row);
+  std::optional<Conversation> whole =
+      WholeConversation(source.converter, row, question);
   if (whole && whole->messages.size() > 1 &&
       whole->messages.back().role == "assistant") {
-    question.reference = std::move(whole->messages.back().content);
+    const io::Json reply = whole->messages.back().content;
+    question.reference = TextOf(&reply);
     whole->messages.pop_back();
     question.prompt.input = *std::move(whole);
   } else {
     ABSL_RETURN_IF_ERROR(alone.status());
     // In test sets this is often a number or a list, which no reply may be.
-    if (const io::Json* answer = row.Find("answer")) {
-      question.reference = answer->is_string() ? answer->get<std::string>()
-                                               : io::DumpJson(*answer);
-    }
+    question.reference = TextOf(row.Find("answer"));
   }
   ABSL_ASSIGN_OR_RETURN(question.tokens,
                         EncodePrompt(question.prompt, encoder));

@@ -28,13 +28,19 @@ struct Question {
   io::Json Id() const;
 
   // The cell of a column, whose name compares as in data/names.h, as text.
+  // A blank one is none.
   std::optional<std::string> Cell(std::string_view column) const;
 
   Prompt prompt;
   // Not empty.
   std::vector<int32_t> tokens;
-  // The row's last assistant turn, or a pair's chosen one.
+  // The row's last assistant turn, or a pair's chosen one, unless it has no
+  // text.
   std::optional<std::string> reference;
+  // The other side, if the row is a pair.
+  std::optional<tokenizer::Conversation> rejected;
+  // Whether the row is also one that a loss can be computed on.
+  bool has_targets = false;
   // The row as its file has it.
   io::Json columns;
 };

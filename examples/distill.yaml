@@ -10,7 +10,8 @@ global_batch_size: 8
 micro_batch_size: 8
 
 peft_config: {name: lora, r: 16, lora_alpha: 32}
-learning_rate: 3e-4
-max_steps: 15
+learning_rate: 5e-4
+lr_scheduler_config: {name: linear, warmup_steps: 2}
+max_steps: 30
 eval_size: 32
 eval_on_start: true

@@ -55,9 +55,8 @@ std::vector<std::pair<int64_t, Completion>> Engine::Step() {
       ready.push_back(sequence);
       inputs.push_back({&sequence->request, sequence->tokens});
       rows.push_back(static_cast<int32_t>(end - 1));
-    } else if (!cache_.can_truncate() &&
-               cache_.length(sequence->id) + 1 ==
-                   std::ssize(sequence->request.prompt)) {
+    } else if (const int64_t length = cache_.length(sequence->id);
+               length == NextKeptLength(sequence->request, length - 1)) {
       Keep(*sequence);
     }
   }
@@ -117,11 +116,8 @@ std::vector<Engine::Work> Engine::Schedule() {
     const int64_t done = cache_.length(sequence.id);
     int64_t count = size - done;
     if (count > 1) count = std::min(count, budget);
-    // A state cannot be cut back. So the one before the prompt's last token is
-    // kept, from which other samples can start.
-    const int64_t shared = std::ssize(sequence.request.prompt) - 1;
-    if (!cache_.can_truncate() && done < shared) {
-      count = std::min(count, shared - done);
+    if (const int64_t kept = NextKeptLength(sequence.request, done); kept > 0) {
+      count = std::min(count, kept - done);
     }
     if (count == 0) continue;
     const DecodeCache::Chunk chunk{sequence.id, count, size - done - count};
@@ -136,6 +132,22 @@ std::vector<Engine::Work> Engine::Schedule() {
     work.push_back({&sequence, chunk});
   }
   return work;
+}
+
+// A recurrent state cannot be cut back, so it is kept at the lengths from which
+// other requests may start. Returns the first that is above `after`, or else 0.
+int64_t Engine::NextKeptLength(const Request& request, int64_t after) const {
+  // Other samples of the prompt need all but its last token.
+  const int64_t shared = std::ssize(request.prompt) - 1;
+  if (cache_.can_truncate() || after >= shared) return 0;
+  if (!options_.conversations || !options_.tokenizer) return shared;
+  // A template may print the header of a reply differently once that reply is
+  // in the past, but the token that opens the turn stays.
+  for (int64_t length = shared; length > after; --length) {
+    if (options_.tokenizer->IsSpecial(request.prompt[length - 1]))
+      return length;
+  }
+  return shared;
 }
 
 // Forks `sequence` from the longest prefix in the cache. Returns false if it

@@ -48,6 +48,9 @@ struct EngineOptions {
   // How many prompts and finished answers stay in the cache, for later prompts
   // that start with them.
   int64_t kept_prefixes = 4;
+  // Whether later prompts will go on from earlier ones, as the turns of a chat
+  // do.
+  bool conversations = false;
   // Past this size of the cache, later requests wait for earlier ones. Only the
   // earliest may exceed it.
   int64_t cache_bytes = std::numeric_limits<int64_t>::max();
@@ -115,6 +118,7 @@ class Engine {
 
   void Admit();
   std::vector<Work> Schedule();
+  int64_t NextKeptLength(const Request& request, int64_t after) const;
   bool Start(Sequence& sequence);
   bool MakeRoom(int64_t bytes, const Sequence* earliest);
   at::Tensor Forward(absl::Span<const Work> work, models::Pass& pass);

@@ -176,6 +176,25 @@ INSTANTIATE_TEST_SUITE_P(Some, SchedulingTest,
                                          "gemma4_text", "mixtral", "phi3"),
                          [](const auto& one) { return one.param; });
 
+TEST(EngineTest, ARecurrentModelGoesOnFromATurnWhoseHeaderChanged) {
+  const Weights weights("qwen3_5_text");
+  const auto kernels = Kernels(false, 1);
+  const auto served = weights.Served(*kernels);
+  const auto tokenizer =
+      Must(tokenizer::Tokenizer::Load(models::FixtureFolder("qwen3_5_text")));
+  const int32_t turn = tokenizer.TokenToId("<|im_start|>").value();
+  const Request first{.prompt = {turn, 50, 51, 52, turn, 60, 61, 62}};
+  const Request second{
+      .prompt = {turn, 50, 51, 52, turn, 60, 70, turn, 60, 61, 62}};
+  Engine engine(served->model, *kernels,
+                {.tokenizer = tokenizer, .conversations = true});
+  Must(GenerateAll(engine, {first}));
+  const Completion next = Must(GenerateAll(engine, {second}))[0];
+  EXPECT_EQ(next.cached_tokens, 5);
+  Engine fresh(served->model, *kernels, {});
+  EXPECT_EQ(next.logprobs, Must(GenerateAll(fresh, {second}))[0].logprobs);
+}
+
 TEST_P(SchedulingTest, AnAnswerDoesNotDependOnTheOthersOrOnMemory) {
   const auto threaded = Kernels(false, 3);
   for (const int64_t cache_bytes :

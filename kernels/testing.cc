@@ -50,12 +50,13 @@ at::Tensor Samples::Indices(int64_t count, int64_t bound) {
   return indices;
 }
 
-Matrix Samples::FourBit(const FourBitFormat& format) {
+Matrix Samples::FourBit(const FourBitFormat& format, double scale) {
   const at::Tensor bytes = at::detail::empty_cpu({format.bytes()}, at::kByte);
   ThreadPool pool(1);
-  CHECK_OK(Quantize(format, StorageType::kFloat32,
-                    Values({format.rows, format.columns}).const_data_ptr(),
-                    pool, bytes.data_ptr<uint8_t>()));
+  CHECK_OK(Quantize(
+      format, StorageType::kFloat32,
+      Values({format.rows, format.columns}).mul_(scale).const_data_ptr(), pool,
+      bytes.data_ptr<uint8_t>()));
   return {bytes, StorageOf(format)};
 }
 

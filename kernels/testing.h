@@ -26,7 +26,7 @@ class Samples {
   at::Tensor Indices(int64_t count, int64_t bound);
 
   // Returns Values({format.rows, format.columns}) in 4 bits.
-  Matrix FourBit(const FourBitFormat& format);
+  Matrix FourBit(const FourBitFormat& format, double scale = 1);
 
   // Returns random codes and scales in `format`.
   Matrix BlockScaled(BlockScaledFormat format);

@@ -5,8 +5,12 @@
 namespace temper::registry {
 
 bool MeansNull(const Value& value, const Type& type) {
-  return value.is_null() &&
-         (type.kind != Type::Kind::kText || !value.as_typed().has_value());
+  const std::optional<std::string>& typed = value.as_typed();
+  if (!value.is_null() || !typed.has_value()) return value.is_null();
+  if (type.kind != Type::Kind::kList) return type.kind != Type::Kind::kText;
+  // YAML reads a comment or a lone newline as null, but either can be a text.
+  return type.element[0].kind != Type::Kind::kText ||
+         !(typed->starts_with('#') || typed->starts_with('\n'));
 }
 
 template <typename T>

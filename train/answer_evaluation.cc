@@ -1,6 +1,7 @@
 #include "train/answer_evaluation.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -15,6 +16,20 @@
 namespace temper::train {
 namespace {
 
+bool GiveLoss(const data::QuestionSet& rows) {
+  return std::ranges::all_of(rows.questions, &data::Question::has_targets);
+}
+
+bool IsPrediction(std::string_view line) {
+  constexpr std::array kKeys = {"id", "prompt", "reference", "answer",
+                                "scores"};
+  const io::Json json = io::ParseJson(line, "").value_or(nullptr);
+  return json.size() == kKeys.size() &&
+         std::ranges::all_of(
+             kKeys, [&](const char* key) { return json.contains(key); }) &&
+         json.at("scores").is_object();
+}
+
 // A slip of the hand must not replace a data file.
 absl::Status CheckReplaceable(const std::string& path) {
   if (io::IsFolder(path))
@@ -23,9 +38,7 @@ absl::Status CheckReplaceable(const std::string& path) {
       io::IsFile(path) ? io::LineReader::Open(path) : absl::NotFoundError("");
   std::string line;
   if (absl::IsNotFound(reader.status())) return absl::OkStatus();
-  if (reader.ok() &&
-      (!reader->Next(line) ||
-       io::ParseJson(line, "").value_or(nullptr).contains("scores"))) {
+  if (reader.ok() && (!reader->Next(line) || IsPrediction(line))) {
     return absl::OkStatus();
   }
   return Refuse(
@@ -62,11 +75,21 @@ absl::StatusOr<std::unique_ptr<AnswerEvaluation>> AnswerEvaluation::Open(
   ABSL_ASSIGN_OR_RETURN(const inference::TextModel* text, modality.Text(key));
   data::LoadOptions options = QuestionOptions(rank, config);
   options.kind = rows;
+  data::DataConfig held_out = config.data;
+  // `cutoff_len` suits the training rows, and would drop a test set's longer
+  // prompts.
+  if (held_out.eval_size == 0) {
+    held_out.cutoff_len =
+        std::min<int64_t>(base.architecture.max_positions - 1, 1 << 30);
+  }
   ABSL_ASSIGN_OR_RETURN(
       data::QuestionSet set,
-      data::LoadEvaluationQuestions(config.data, text->encoder, options,
+      data::LoadEvaluationQuestions(held_out, text->encoder, options,
                                     config.online.samples()));
   ABSL_RETURN_IF_ERROR(CheckQuestions(set, base.architecture));
+  if (!config.online.samples() && !GiveLoss(set)) {
+    set.summary += "  No loss is computed, since not every row has a reply.\n";
+  }
 
   std::unique_ptr<AnswerEvaluation> result(
       new AnswerEvaluation(rank, *text, std::move(set)));
@@ -78,6 +101,8 @@ absl::StatusOr<std::unique_ptr<AnswerEvaluation>> AnswerEvaluation::Open(
           by_rewards ? config.online.rewards : wanted.eval_metrics,
           inference::RewardModelsOn(rank, config)));
   ABSL_RETURN_IF_ERROR(result->scorers_.Check(result->rows_.questions));
+  result->names_ = result->scorers_.names();
+  if (by_rewards) result->names_.insert(result->names_.begin(), "reward");
   if (wanted.predictions) {
     result->predictions_ = io::ExpandHome(*wanted.predictions);
     ABSL_RETURN_IF_ERROR(CheckReplaceable(*result->predictions_));
@@ -88,6 +113,10 @@ absl::StatusOr<std::unique_ptr<AnswerEvaluation>> AnswerEvaluation::Open(
 absl::Status AnswerEvaluation::Start() {
   ABSL_RETURN_IF_ERROR(
       rank_.job().Agree({{"the rows to answer", rows_.fingerprint}}));
+  ABSL_RETURN_IF_ERROR(rank_.ShareError(
+      predictions_ && rank_.leads()
+          ? At("predictions", io::AtomicFile::Create(*predictions_).status())
+          : absl::OkStatus()));
   return inference::StartScorers(rank_, scorers_);
 }
 
@@ -105,9 +134,12 @@ absl::StatusOr<AnswerEvaluation::Result> AnswerEvaluation::Run(
   }
   ABSL_ASSIGN_OR_RETURN(const auto answers,
                         generate(text_, std::move(requests)));
-  ABSL_ASSIGN_OR_RETURN(
-      const auto scores,
-      inference::RateOnLeader(rank_, scorers_, questions, answers));
+  ABSL_ASSIGN_OR_RETURN(auto scores, inference::RateOnLeader(
+                                         rank_, scorers_, questions, answers));
+  for (std::vector<inference::Score>& row : scores) {
+    if (row.size() < names_.size())
+      row.insert(row.begin(), scorers_.Reward(row));
+  }
   Result result;
   for (size_t scorer = 0; scorer < names().size(); ++scorer) {
     std::vector<double> given;
@@ -149,13 +181,8 @@ GenerationSize AnswerEvaluation::size(
 }
 
 Config WithRowsForLoss(Config config, const AnswerEvaluation* answers) {
-  const auto unanswered = [](const data::Question& question) {
-    return !question.reference &&
-           std::holds_alternative<tokenizer::Conversation>(
-               question.prompt.input);
-  };
   if (answers != nullptr && !config.online.samples() &&
-      std::ranges::all_of(answers->rows().questions, unanswered)) {
+      !GiveLoss(answers->rows())) {
     config.data.eval_dataset = {};
   }
   return config;

@@ -44,7 +44,9 @@ class AnswerEvaluation {
   absl::StatusOr<Result> Run(const inference::GenerationConfig& generation,
                              Generator generate);
 
-  const std::vector<std::string>& names() const { return scorers_.names(); }
+  // The scorers' names. Those of `rewards` come after "reward", their weighted
+  // sum.
+  const std::vector<std::string>& names() const { return names_; }
   const data::QuestionSet& rows() const { return rows_; }
   GenerationSize size(const inference::GenerationConfig& generation) const;
 
@@ -56,12 +58,13 @@ class AnswerEvaluation {
   const inference::TextModel& text_;
   const data::QuestionSet rows_;
   inference::ScorerList scorers_;
+  std::vector<std::string> names_;
   int64_t seed_ = 0;
   std::optional<std::string> predictions_;
 };
 
-// Returns `config`, but without an `eval_dataset` of prompts alone, which give
-// no loss. `answers` is from that config, and may be null.
+// Returns `config`, but without an `eval_dataset` in which some row lacks a
+// reply, and so gives no loss. `answers` is from that config, and may be null.
 Config WithRowsForLoss(Config config, const AnswerEvaluation* answers);
 
 // Returns the settings that evaluation answers with: the config's, but greedy,

@@ -4,12 +4,43 @@
 #include "cli/sizing.h"
 #include "cli/starting_model.h"
 #include "data/speech/config.h"
+#include "train/answer_evaluation.h"
 #include "train/modalities.h"
 #include "train/speech/speech_modality.h"
 
 namespace temper::cli {
 
 using distributed::Axis;
+
+namespace {
+
+// A run that samples has only prompts until it runs.
+absl::Status PrintPrompts(const runtime::Rank& rank, const Config& config,
+                          const train::Modality& modality, std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const inference::TextModel* text,
+                        modality.Text("Training on samples"));
+  ABSL_ASSIGN_OR_RETURN(
+      const data::QuestionSet rows,
+      data::LoadTrainingQuestions(config.data, text->encoder,
+                                  train::QuestionOptions(rank, config)));
+  rank.Say(rows.summary);
+  for (const data::Question& question : rows.questions) {
+    const std::string prompt = text->tokenizer.Decode(question.tokens);
+    if (config.view.format == "text") {
+      out << "# " << question.prompt.where << '\n' << prompt << "\n\n";
+    } else {
+      out << io::DumpJson({{"id", question.Id()},
+                           {"prompt_tokens", question.tokens},
+                           {"reference", question.reference
+                                             ? io::Json(*question.reference)
+                                             : io::Json()}})
+          << '\n';
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status BatchesCommand(const runtime::Rank& rank, const Config& given,
                             std::ostream& out) {
@@ -36,6 +67,8 @@ absl::Status BatchesCommand(const runtime::Rank& rank, const Config& given,
   ABSL_ASSIGN_OR_RETURN(
       const auto modality,
       train::OpenModality(start.base, start.tokenizer_folder, config));
+  if (config.online.samples())
+    return PrintPrompts(rank, config, *modality, out);
   return LoadRowsOfAnyTask(config, [&](data::RowKind rows) {
     return modality->PrintBatches(config, {rows, &rank}, print, out);
   });

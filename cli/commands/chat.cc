@@ -19,10 +19,18 @@ constexpr std::string_view kUsage =
     "Type a message, or /clear, /adapter NAME or /exit. /system TEXT sets the "
     "system message.\n";
 
-// Whether a line is one word after a slash, as the commands are.
+// Whether a line starts with a slash and a word, as the commands are.
 bool LooksLikeCommand(std::string_view line) {
   return absl::ConsumePrefix(&line, "/") &&
-         std::ranges::all_of(line, absl::ascii_isalpha);
+         std::ranges::all_of(line.substr(0, line.find(' ')),
+                             absl::ascii_isalpha);
+}
+
+inference::EngineOptions OptionsForChat(const inference::TextModel& text,
+                                        const inference::ServedModel& served) {
+  inference::EngineOptions options = inference::EngineOptionsOf(text, served);
+  options.conversations = true;
+  return options;
 }
 
 class Chat {
@@ -32,7 +40,7 @@ class Chat {
       : served_(served),
         builder_(config, text, served),
         engine_(served.built->model, served.rank->kernels(),
-                inference::EngineOptionsOf(text, served)),
+                OptionsForChat(text, served)),
         out_(out) {}
 
   absl::Status Take(std::string_view line) {

@@ -180,6 +180,7 @@ absl::Status AddScoresOfAnswers(const runtime::Rank& rank, const Config& config,
     const inference::Estimate& estimate = scored.estimates[i];
     result[name] = estimate.mean;
     AddInterval(name, estimate, result);
+    result["scored"][name] = estimate.count;
     rank.Say(
         absl::StrFormat("%s: %s on %d rows, with its 95%% confidence interval.",
                         name, train::Describe(estimate), estimate.count));
@@ -209,7 +210,13 @@ absl::Status EvalCommand(const runtime::Rank& rank, const Config& given,
                                                       base, RowsFor(base)));
   io::Json result = io::Json::object();
   if (answers) {
+    rank.Say(answers->rows().summary);
     ABSL_RETURN_IF_ERROR(answers->Start());
+  }
+  if (config.online.teacher_model) {
+    rank.Say(
+        "`eval` does not run the teacher: the divergence is `eval loss` in the "
+        "run's metrics.jsonl. Rows without a reply need eval_metrics.");
   }
   const data::DataConfig rows =
       train::WithRowsForLoss(config, answers.get()).data;
@@ -218,18 +225,16 @@ absl::Status EvalCommand(const runtime::Rank& rank, const Config& given,
     ABSL_ASSIGN_OR_RETURN(
         result, EvaluateLoss(rank, config, served, *modality, strategy));
   } else {
-    rank.Say(answers->rows().summary);
     result["rows"] = answers->rows().questions.size();
   }
   if (answers) {
     ABSL_RETURN_IF_ERROR(
         AddScoresOfAnswers(rank, config, served, *answers, result));
   }
-  // The intervals come last, after all that they are about.
-  if (const io::Json intervals = result.value("intervals", io::Json());
-      !intervals.is_null()) {
-    result.erase("intervals");
-    result["intervals"] = intervals;
+  // These come last, after all that they are about.
+  for (const char* key : {"intervals", "scored"}) {
+    const io::Json details = result.value(key, io::Json());
+    if (result.erase(key) > 0) result[key] = details;
   }
   if (rank.leads()) out << io::DumpJson(result) << '\n';
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <sstream>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cli/advice.h"
 #include "cli/commands/commands.h"
@@ -37,6 +38,7 @@ void Describe(const data::LoadedData& loaded,
   const int64_t stride = rows.rows() / kRepliesToRead + 1;
   int64_t read = 0;
   int64_t objects = 0;
+  int64_t numbers = 0;
   for (int64_t row = 0; row < rows.rows(); ++row) {
     data::MicroBatch batch;
     rows.AppendTo(batch, row, 0);
@@ -52,8 +54,13 @@ void Describe(const data::LoadedData& loaded,
     const std::string text =
         tokenizer.Decode(reply, tokenizer::SpecialTokens::kSkip);
     objects += io::ParseJson(text, "").value_or(nullptr).is_object() ? 1 : 0;
+    numbers +=
+        absl::StrContains(text, "#### ") || absl::StrContains(text, "\\boxed{")
+            ? 1
+            : 0;
     ++read;
   }
+  situation.final_numbers = numbers > read * 9 / 10;
   situation.json_replies = objects > read * 9 / 10;
   std::ranges::sort(situation.lengths);
 }
@@ -80,6 +87,16 @@ absl::StatusOr<Situation> Examine(const runtime::Rank& rank,
     return loaded.status();
   }));
   rank.Say(loaded->summary);
+  if (!loaded->has_conversations &&
+      config.given.Find("model_class") == nullptr) {
+    data::LoadOptions options = train::QuestionOptions(rank, config);
+    options.kind = data::RowKind::kLabelled;
+    if (data::LoadForTraining(whole, text->encoder, options).ok()) {
+      return Refuse(
+          "The rows have labels. Add model_class=cls for a classifier, or "
+          "model_class=llm to train on the text alone.");
+    }
+  }
   Situation situation{.has_eval_dataset = loaded->eval.has_value(),
                       .hidden_size = architecture.hidden_size,
                       .max_positions = architecture.max_positions,

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <utility>
 
@@ -64,8 +65,10 @@ absl::Status ServeCommand(const runtime::Rank& rank, const Config& config,
         host));
   }
   ABSL_RETURN_IF_ERROR(served.LoadWhole());
-  // Each thread's heap would otherwise keep the largest body that it has seen.
+  // Each thread's heap would otherwise keep the largest body that it has seen,
+  // and the many small nodes of its JSON.
   mallopt(M_MMAP_THRESHOLD, 128 << 10);
+  mallopt(M_MXFAST, 0);
   runtime::CatchStopSignals();
   server->Start(api);
   rank.Say(absl::StrFormat(
@@ -76,6 +79,7 @@ absl::Status ServeCommand(const runtime::Rank& rank, const Config& config,
 
   inference::EngineOptions options = inference::EngineOptionsOf(*text, served);
   options.kept_prefixes = kKeptPrefixes;
+  options.conversations = true;
   const absl::Status status = queue.Run(
       [&] {
         return std::make_unique<inference::Engine>(
@@ -85,6 +89,8 @@ absl::Status ServeCommand(const runtime::Rank& rank, const Config& config,
         return runtime::StopRequested() ? absl::CancelledError()
                                         : io::CheckMappedFiles();
       });
+  // A slow client can hold up the end, so a second signal ends the process.
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 

@@ -200,7 +200,7 @@ class Training {
         task_.Load({rank_, train::WithRowsForLoss(config_, answers_.get()),
                     base_, *modality_}));
     rank_.Say(loaders_.summary);
-    if (answers_ && !loaders_.eval) rank_.Say(answers_->rows().summary);
+    if (answers_) rank_.Say(answers_->rows().summary);
     if (loaders_.label_names != base_.labels) {
       ABSL_RETURN_IF_ERROR(base_.SetLabels(loaders_.label_names));
       ABSL_RETURN_IF_ERROR(PlanTuning());
@@ -334,12 +334,17 @@ class Training {
     ABSL_RETURN_IF_ERROR(At("Cannot resume " + where, warnings.status()));
     rank_.Say(*warnings);
     if (!folder_->finished()) return false;
-    if (earlier.steps == record_.steps) return true;
+    // A run that stopped early goes on if it is given more patience.
+    std::optional<train::BestStep> best = best_;
+    const bool goes_on =
+        earlier.step < earlier.steps &&
+        !(best && best->Restore(earlier.resolved) && best->out_of_patience());
+    if (earlier.steps == record_.steps && !goes_on) return true;
     if (folder_->start()) return false;
     return Refuse(
         "%s finished after %d steps and kept no checkpoint, so it cannot go "
         "on. Train anew in another output_dir, or start from its result.",
-        where, earlier.steps);
+        where, earlier.step);
   }
 
   absl::Status FitMemoryBeforeDownload() {

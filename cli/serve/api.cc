@@ -1,6 +1,7 @@
 #include "cli/serve/api.h"
 
 #include <algorithm>
+#include <map>
 #include <random>
 #include <utility>
 
@@ -11,6 +12,9 @@
 
 namespace temper::cli {
 namespace {
+
+// Each takes about 800 bytes until a response that does not stream is sent.
+constexpr int64_t kMostHeldLogprobs = 1 << 18;
 
 uint64_t Entropy() {
   std::random_device source;
@@ -76,6 +80,8 @@ absl::StatusOr<std::unique_ptr<Reply>> Api::Start(Endpoint endpoint,
       absl::StrCat(absl::Hex(Entropy(), absl::kZeroPad16)),
       absl::ToUnixSeconds(absl::Now()), model.name};
   std::vector<inference::Request> requests;
+  std::map<uint64_t, uint64_t> repeats;
+  int64_t logprobs = 0;
   for (const data::Prompt& prompt : asked.prompts) {
     absl::StatusOr<std::vector<int32_t>> tokens = encoder.Encode(prompt);
     if (!tokens.ok()) {
@@ -96,8 +102,15 @@ absl::StatusOr<std::unique_ptr<Reply>> Api::Start(Endpoint endpoint,
         asked.seed ? static_cast<uint64_t>(*asked.seed) : Entropy(),
         request.prompt);
     for (int64_t i = 0; i < asked.n; ++i) {
-      requests.emplace_back(request).key = key.Fold(i);
+      requests.emplace_back(request).key = key.Fold(repeats[key.Bits(0)]++);
     }
+    logprobs += asked.n * request.max_new_tokens * (request.top_logprobs + 1);
+  }
+  if (asked.top_logprobs && !asked.stream && logprobs > kMostHeldLogprobs) {
+    return Refuse(
+        "logprobs: the response could hold %d of them, but the most is %d. "
+        "Stream it, or lower max_tokens, n or top_logprobs.",
+        logprobs, kMostHeldLogprobs);
   }
   ABSL_ASSIGN_OR_RETURN(auto ticket, queue->Submit(std::move(requests)));
   return std::make_unique<Reply>(

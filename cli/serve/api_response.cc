@@ -4,9 +4,12 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "io/json.h"
+#include "tokenizer/unicode.h"
 
 namespace temper::cli {
 namespace {
@@ -71,22 +74,34 @@ std::string ApiResponse::Body() const {
   return io::DumpJson(body);
 }
 
-// Some tokenizers drop the space at the start of a text, but not that of a
-// second copy of the token.
-std::string ApiResponse::Spelling(int32_t token) const {
+ApiResponse::Spelling ApiResponse::Spell(int32_t token) const {
+  // Some tokenizers drop the space at the start of a text, but not that of a
+  // second copy of the token.
   const std::string once = tokenizer_.Decode({token});
   const std::string twice = tokenizer_.Decode({token, token});
-  return twice.starts_with(once) ? twice.substr(once.size()) : once;
+  const std::string text =
+      twice.starts_with(once) ? twice.substr(once.size()) : once;
+  if (!absl::StrContains(once, "\uFFFD")) return {text, text};
+  // The token is part of a character, and its name in the vocabulary gives its
+  // bytes.
+  const std::string_view name = tokenizer_.IdToToken(token).value_or("");
+  std::string bytes;
+  if (!name.starts_with("<0x") ||
+      !absl::HexStringToBytes(name.substr(3, 2), &bytes)) {
+    bytes = tokenizer::BytesOfSpelling(name).value_or(text);
+  }
+  std::string escaped = "bytes:";
+  for (const char c : bytes) {
+    absl::StrAppendFormat(&escaped, "\\x%02x", static_cast<uint8_t>(c));
+  }
+  return {escaped, bytes};
 }
 
 Json ApiResponse::ChatLogprob(inference::TokenLogprob token) const {
-  const std::string text = Spelling(token.token);
-  // A token that is part of a character decodes to this mark, not to its bytes.
-  const bool whole = !absl::StrContains(text, "\uFFFD");
+  const auto [text, bytes] = Spell(token.token);
   return {{"token", text},
           {"logprob", Finite(token.logprob)},
-          {"bytes", whole ? Json(std::vector<uint8_t>(text.begin(), text.end()))
-                          : Json()}};
+          {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
 }
 
 // Returns an object of lists, each with one entry for the token.
@@ -99,12 +114,13 @@ Json ApiResponse::Logprobs(const Update& update, Choice& choice) const {
   }
   Json top = Json::object();
   for (const auto& [token, logprob] : update.top) {
-    top.emplace(Spelling(token), Finite(logprob));
+    top.emplace(Spell(token).text, Finite(logprob));
   }
-  const std::string text = Spelling(update.token.token);
+  const auto [text, bytes] = Spell(update.token.token);
+  top.emplace(text, Finite(update.token.logprob));
   const int64_t offset = choice.offset;
   choice.offset +=
-      std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+      std::ranges::count_if(bytes, [](char c) { return (c & 0xc0) != 0x80; });
   return {{"tokens", Json::array({text})},
           {"token_logprobs", Json::array({Finite(update.token.logprob)})},
           {"top_logprobs", Json::array({std::move(top)})},

@@ -51,7 +51,12 @@ class ApiResponse {
     io::Json finish_reason;
   };
 
-  std::string Spelling(int32_t token) const;
+  struct Spelling {
+    std::string text;
+    std::string bytes;
+  };
+
+  Spelling Spell(int32_t token) const;
   io::Json ChatLogprob(inference::TokenLogprob token) const;
   io::Json Logprobs(const Update& update, Choice& choice) const;
   std::string Finish(const Update& update, Choice& choice);

@@ -94,6 +94,19 @@ constexpr char kCalls[] = R"(Wait.<tool_call>
 </tool_call>
 <tool_call>{"name": "g"}</tool_call>)";
 
+TEST(ApiResponseTest, APartOfACharacterKeepsItsBytes) {
+  ApiResponse response(
+      {.endpoint = Endpoint::kChat, .prompts = {{}}, .top_logprobs = 0}, {},
+      Must(tokenizer::Tokenizer::FromJson(R"({"decoder": {"type": "ByteLevel"},
+          "model": {"type": "BPE", "vocab": {"Ã": 0}, "merges": []}})")));
+  response.Add({});
+  response.Add({.end = inference::Completion{}});
+  const io::Json entry =
+      io::Json::parse(response.Body())["choices"][0]["logprobs"]["content"][0];
+  EXPECT_EQ(entry["token"], R"(bytes:\xc3)");
+  EXPECT_EQ(entry["bytes"], io::Json::array({0xc3}));
+}
+
 TEST(ApiResponseTest, ToolCallsAreTakenOutOfTheText) {
   const Json body = Json::parse(Respond(Must(Chat(kTools)), kCalls));
   const Json& choice = body["choices"][0];

@@ -1,8 +1,10 @@
 #include "cli/serve/http_server.h"
 
 #include <arpa/inet.h>
+#include <malloc.h>
 #include <sys/socket.h>
 
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -60,6 +62,20 @@ std::string HostOf(std::string_view text) {
   return std::string(text.substr(0, text.find(':')));
 }
 
+// Parsing and tokenising take up to 40 times a body's size. So large bodies
+// take turns, and then give that memory back.
+absl::StatusOr<std::unique_ptr<Reply>> StartReply(const Api& api,
+                                                  Endpoint endpoint,
+                                                  std::string_view body) {
+  constexpr size_t kLargeBody = 64 << 10;
+  if (body.size() < kLargeBody) return api.Start(endpoint, body);
+  static std::mutex turn;
+  const std::scoped_lock lock(turn);
+  auto reply = api.Start(endpoint, body);
+  malloc_trim(0);
+  return reply;
+}
+
 void Complete(const Api& api, Endpoint endpoint, const Request& request,
               Response& response, const httplib::ContentReader& read) {
   if (request.is_multipart_form_data()) {
@@ -75,7 +91,7 @@ void Complete(const Api& api, Endpoint endpoint, const Request& request,
     response.status = std::max(response.status, 400);
     return;
   }
-  auto started = api.Start(endpoint, body);
+  auto started = StartReply(api, endpoint, body);
   if (!started.ok()) return Fail(started.status(), response);
   const std::shared_ptr<Reply> reply = *std::move(started);
   if (!reply->streams()) {

@@ -108,6 +108,20 @@ TEST(MetricsTest, TheIntervalMayBeInEpochs) {
   EXPECT_THAT(StepsWith(steps, "eval loss"), ElementsAre(2, 4, 5));
 }
 
+TEST(MetricsTest, ATestSetMayHaveLongRowsNumbersAndGaps) {
+  const Workbench bench;
+  bench.Write("test.jsonl",
+              R"({"question": "What is half of five?", "answer": 2.5}
+{"question": "Why?", "answer": " "}
+{"question": "And a third of six?", "answer": "2"})");
+  const Outcome outcome =
+      bench.Run("eval", {"eval_dataset=test.jsonl", "eval_metrics=[number]",
+                         "max_new_tokens=2", "cutoff_len=8"});
+  ASSERT_TRUE(Exited(outcome, 0, {"No loss is computed"}));
+  EXPECT_EQ(outcome.lines().at(0)["rows"], 3);
+  EXPECT_EQ(outcome.lines().at(0)["scored"]["number"], 2);
+}
+
 TEST(MetricsTest, ACommandGetsEachRowAndMayLeaveSomeOut) {
   const Workbench bench;
   const Outcome outcome =
@@ -122,6 +136,8 @@ TEST(MetricsTest, ACommandThatFailsHangsOrBabblesIsNamed) {
   for (const auto& [script, problem] :
        {std::pair{"read -r line; exit 3", "3 before it had answered"},
         {"exec sleep 1000", "timeout"},
+        {"while read -r x; do echo 1; sleep .1; echo 0; sleep .1; done",
+         "one line for each"},
         {"read -r line; echo Loading; cat > /dev/null", "printed 'Loading'"}}) {
     EXPECT_TRUE(Exited(bench.Run("eval", Command(script)), 1,
                        {"eval_metrics", "chats.jsonl", problem}));
@@ -131,12 +147,13 @@ TEST(MetricsTest, ACommandThatFailsHangsOrBabblesIsNamed) {
 TEST(MetricsTest, MistakesAreRefusedBeforeTraining) {
   const Workbench bench;
   const std::string rows = "eval_dataset=chats.jsonl";
+  bench.Write("rated.jsonl", R"({"prompt": "a", "scores": {"taste": 5}})");
   const std::pair<Words, const char*> mistakes[] = {
       {{"eval_metrics=[number]"}, "neither eval_dataset nor eval_size"},
       {{"load_best_model_at_end=true"}, "neither eval_dataset nor eval_size"},
       {{rows, "eval_metrics=[exact]"}, "exact_match"},
       {{rows, "eval_metrics=[{name: number, column: n}]"}, "column 'n'"},
-      {{rows, "predictions=pairs.jsonl"}, "holds something else"},
+      {{rows, "predictions=rated.jsonl"}, "holds something else"},
       {{rows, "metric_for_best_model=bleu"}, "expected one of eval loss"}};
   for (const auto& [words, message] : mistakes) {
     EXPECT_TRUE(Exited(bench.Run("train", words), 2, {message}));
@@ -183,6 +200,12 @@ TEST(BestStepTest, PatienceRunsOutAtTheSameStepAfterAResume) {
                           "nproc_per_node=2"});
     ExpectSameRun(bench, "whole", name);
   }
+  const Words again =
+      job + Words{"resume_from_checkpoint=auto", "output_dir=whole"};
+  EXPECT_TRUE(Exited(bench.Run("train", again), 0, {"already finished"}));
+  EXPECT_GT(
+      bench.Train("whole", again + Words{"early_stopping_patience=4"}).size(),
+      steps.size());
 }
 
 TEST(ModelCardTest, DescribesAResultAndItsMergeWithoutPaths) {
@@ -250,6 +273,16 @@ sequence_len: 128
   EXPECT_TRUE(Exited(bench.RunBare({"train", "ours.yaml"}), 0));
   EXPECT_TRUE(Exited(bench.RunBare({"init", "from=theirs.yml", "thread=1"}), 2,
                      {"threads"}));
+}
+
+TEST(InitTest, AsksWhatLabelsAreFor) {
+  const Workbench bench;
+  bench.Write("rows.csv", "text,label\nGood.,up\nBad.,down\nFine.,up\n");
+  const Words init = {"init", "model=" + Fixture("llama"),
+                      "train_dataset=rows.csv"};
+  EXPECT_TRUE(Exited(bench.RunBare(init), 2, {"model_class=cls"}));
+  bench.Write("job.yaml", bench.RunBare(init + Words{"model_class=cls"}).out);
+  EXPECT_TRUE(Exited(bench.RunBare({"train", "job.yaml", "threads=1"}), 0));
 }
 
 TEST(InitTest, TrainPointsToItOnALikelyMistake) {

@@ -38,6 +38,8 @@ TEST(GenerationTest, AStopStringEndsTheAnswerAndIsLeftOut) {
           .at(0);
   EXPECT_EQ(cut["generated_text"], text.substr(0, text.find(*letter)));
   EXPECT_LT(cut["generated_tokens"].size(), whole["generated_tokens"].size());
+  bench.Train("a", {"stop=###", "max_steps=1"});
+  EXPECT_NE(bench.Read("a/run.yaml").find("###"), std::string::npos);
   EXPECT_TRUE(
       Exited(bench.Run("generate", {"message=a", "stop=['']"}), 2, {"stop"}));
 }

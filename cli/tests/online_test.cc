@@ -142,6 +142,8 @@ TEST(GrpoTest, TakesBarePromptsAndShowsWhatItLearns) {
        {"Reward", "Sampled answers", "Before tuning", "<div>&lt;b&gt;Say "}) {
     EXPECT_THAT(page, HasSubstr(part));
   }
+  EXPECT_THAT(bench.Run("batches", job + Words{"format=text"}).out,
+              HasSubstr("<b>Say "));
   const auto cache = [&](const std::string& length) {
     return bench.Run("plan", job + Words{"format=json", length})
         .lines()
@@ -150,6 +152,49 @@ TEST(GrpoTest, TakesBarePromptsAndShowsWhatItLearns) {
   };
   EXPECT_GT(cache("max_completion_length=512"),
             cache("max_completion_length=8"));
+}
+
+TEST(GrpoTest, EvaluatesTheWeightedRewardOnTheRowsThatDpoHoldsOut) {
+  const Workbench bench;
+  std::string pairs;
+  for (int i = 0; i < 20; ++i) {
+    pairs += json{{"instruction", absl::StrCat("Say ", i)},
+                  {"chosen", "Yes."},
+                  {"rejected", "No."}}
+                 .dump() +
+             "\n";
+  }
+  bench.Write("pairs.jsonl", pairs);
+  const Words rows = {"train_dataset=pairs.jsonl", "eval_size=5", "max_steps=1",
+                      "max_new_tokens=8"};
+  bench.Train("dpo", rows + Words{"predictions=dpo.jsonl"}, "dpo");
+  EXPECT_TRUE(Exited(
+      bench.Run(
+          "grpo",
+          Grpo() + rows +
+              Words{"rewards=[{name: regex, pattern: '', weight: -2}]",
+                    "predictions=grpo.jsonl", "load_best_model_at_end=true"}),
+      0, {"whose eval reward of -2.0000"}));
+  const auto ids = [&](const char* file) {
+    json found;
+    for (const json& line : Outcome{.out = bench.Read(file)}.lines())
+      found.push_back(line.at("id"));
+    return found;
+  };
+  EXPECT_EQ(ids("grpo.jsonl"), ids("dpo.jsonl"));
+}
+
+TEST(GrpoTest, OtherRewardsScoreTheStoredSamplesAgain) {
+  const Workbench bench;
+  const Words job =
+      Grpo() + Words{"num_iterations=2", "save_steps=1", "max_steps=2"};
+  bench.Train("a", job, "grpo");
+  const auto steps = bench.Train(
+      "b",
+      job + Words{"resume_from_checkpoint=a/checkpoint-1",
+                  "rewards=[{name: regex, pattern: '', weight: 3}]"},
+      "grpo");
+  EXPECT_EQ(steps.at(1).at("reward"), 3);
 }
 
 TEST(DistillTest, RanksAndAResumeChangeNoBit) {

@@ -32,6 +32,11 @@ std::optional<double> TakeDecimal(std::string_view& text) {
   if (text.starts_with('.') && Digits(text.substr(1)) > 0) {
     take(1 + Digits(text.substr(1)));
   }
+  if (!digits.empty() && text.size() > 1 &&
+      absl::ascii_tolower(text[0]) == 'e') {
+    const size_t start = text[1] == '-' || text[1] == '+' ? 2 : 1;
+    if (const size_t count = Digits(text.substr(start))) take(start + count);
+  }
   double value = 0;
   if (!absl::SimpleAtod(digits, &value)) return std::nullopt;
   return value;
@@ -47,6 +52,21 @@ std::optional<double> TakeNumber(std::string_view& text) {
   if (!bottom) return top;
   text = rest;
   return *top / *bottom;
+}
+
+bool EndsWithAny(std::string_view text,
+                 std::initializer_list<std::string_view> ends) {
+  return std::ranges::any_of(
+      ends, [&](std::string_view end) { return text.ends_with(end); });
+}
+
+bool EndsWithSign(std::string_view text) {
+  for (const std::string_view currency : {"\\$", "$", "€", "£"})
+    absl::ConsumeSuffix(&text, currency);
+  // In "3-4" and "B-52" the dash is no sign.
+  return (absl::ConsumeSuffix(&text, "-") ||
+          absl::ConsumeSuffix(&text, "\u2212")) &&
+         (text.empty() || !absl::ascii_isalnum(text.back()));
 }
 
 std::string_view LastBox(std::string_view text) {
@@ -71,11 +91,13 @@ std::optional<double> FinalNumber(std::string_view text) {
     const std::string_view before = all.substr(0, all.size() - rest.size());
     const size_t size = rest.size();
     if (const std::optional<double> number = TakeNumber(rest)) {
-      // In "3-4" and "B-52" the dash is no sign.
-      const bool negative = before.ends_with('-') &&
-                            (before.size() == 1 ||
-                             !absl::ascii_isalnum(before[before.size() - 2]));
-      last = negative ? -*number : *number;
+      last = EndsWithSign(before) ? -*number : *number;
+      // Such a number is only a part of an expression's value.
+      if (EndsWithAny(before,
+                      {"^", "^{", "^-", "^{-", "\\sqrt{", "\\sqrt", "√"}) ||
+          rest.starts_with("\\pi")) {
+        last.reset();
+      }
     } else if (rest.size() == size) {
       rest.remove_prefix(1);
     }

@@ -9,7 +9,8 @@
 namespace temper::inference {
 
 // Returns the last number in the last \boxed{} of `text`, or else in all of it.
-// A number is like -1,234.5, .5, 3/4 or \frac{3}{4}. The result is finite.
+// A number is like -1,234.5, .5, 1e-5, 3/4 or \frac{3}{4}. There is none if the
+// last is an exponent, under a root, or a multiple of pi. The result is finite.
 std::optional<double> FinalNumber(std::string_view text);
 
 }  // namespace temper::inference

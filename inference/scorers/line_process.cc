@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -115,7 +116,11 @@ absl::StatusOr<std::string> LineProcess::Ask(std::string_view line,
           " before it had answered. It must read lines until its input ends."));
     }
   }
-  if (unsent.empty() && reply.find('\n') == reply.size() - 1) {
+  // A line that comes before the request was read is left over from an earlier
+  // one.
+  int unread = 0;
+  ioctl(input_, FIONREAD, &unread);
+  if (unsent.empty() && unread == 0 && reply.find('\n') == reply.size() - 1) {
     reply.pop_back();
     return reply;
   }

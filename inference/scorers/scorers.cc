@@ -35,8 +35,8 @@ std::optional<std::string> ReferenceOf(const data::Question& question,
 // A name is a key beside the other metrics, in JSON that is written by hand.
 absl::Status CheckLabel(const std::string& label) {
   constexpr std::string_view kTaken[] = {
-      "accuracy", "entropy", "intervals", "kl",      "loss",
-      "reward",   "rows",    "step",      "targets", "tokens"};
+      "accuracy", "entropy", "intervals", "kl",      "loss",  "reward",
+      "rows",     "scored",  "step",      "targets", "tokens"};
   if (!label.empty() && std::ranges::count(kTaken, label) == 0 &&
       std::ranges::all_of(
           label, [](char c) { return absl::ascii_isalnum(c) || c == '_'; })) {
@@ -138,6 +138,15 @@ absl::Status ScorerList::Check(
     }
   }
   return absl::OkStatus();
+}
+
+Score ScorerList::Reward(absl::Span<const Score> scores) const {
+  Score reward;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    if (const Score score = scores[i])
+      reward = reward.value_or(0) + entries_[i].params.weight * *score;
+  }
+  return reward;
 }
 
 absl::Status ScorerList::Start() {

@@ -30,7 +30,10 @@ class ScorerList {
   // Each scorer's `label`, or else its plugin's name, which gets "_2" and so on
   // where it repeats.
   const std::vector<std::string>& names() const { return names_; }
-  double weight(size_t scorer) const { return entries_[scorer].params.weight; }
+
+  // Returns the weighted sum of those that are given, of one score for each
+  // scorer.
+  Score Reward(absl::Span<const Score> scores) const;
 
   // Refuses a scorer that would find its reference in none of `questions`.
   absl::Status Check(absl::Span<const data::Question> questions) const;

@@ -227,6 +227,15 @@ void ExpectPackingKeepsTheBits(Kernels& kernels) {
           kernels.Pack(problems.back().terms[0].right).storage.is_packed());
     }
   }
+  // Some of these weights are below fp16's normal numbers.
+  for (const double scale : {1e-3, 1e-5}) {
+    Samples samples(1);
+    const Matrix small = samples.FourBit(
+        {.rows = 128, .columns = 256, .rounding = FourBitRounding::kFloat16},
+        scale);
+    problems.push_back({{{samples.Values({1, 256}), small.Transposed()}},
+                        samples.Values({1, 128})});
+  }
   for (size_t i = 0; i < problems.size(); ++i) {
     SCOPED_TRACE(i);
     Problem packed = problems[i];

@@ -53,18 +53,24 @@ struct CodeReader {
         low(hn::LoadU(kFloats, format.code_values->data())),
         high(hn::LoadU(kFloats, format.code_values->data() + 16 - kLanes)) {}
 
+  HWY_INLINE const float* ScalesOf(int64_t k) const {
+    return scales + (k >> block_shift) * kStrip;
+  }
+
+  // Looks up the lowest four bits of each lane.
+  HWY_INLINE Vec Values(hn::Vec<decltype(kWords)> lanes) const {
+    const auto codes = hn::IndicesFromVec(kFloats, lanes & hn::Set(kWords, 15));
+    return kLanes == 16 ? hn::TableLookupLanes(low, codes)
+                        : hn::TwoTablesLookupLanes(kFloats, low, high, codes);
+  }
+
   HWY_INLINE auto Row(int64_t k) const {
-    return [this, row = words + (k >> 3) * kStrip,
-            scale = scales + (k >> block_shift) * kStrip,
+    return [this, row = words + (k >> 3) * kStrip, scale = ScalesOf(k),
             shift = hn::Set(kWords, ((k & 7) ^ swap) * 4)](
                int64_t at) TEMPER_INLINE {
       const auto word = hn::BitCast(kWords, hn::LoadU(kFloats, row + at));
-      const auto codes =
-          hn::IndicesFromVec(kFloats, (word >> shift) & hn::Set(kWords, 15));
-      const Vec values =
-          kLanes == 16 ? hn::TableLookupLanes(low, codes)
-                       : hn::TwoTablesLookupLanes(kFloats, low, high, codes);
-      return Round(values * hn::LoadU(kFloats, scale + at), kRounding);
+      return Round(Values(word >> shift) * hn::LoadU(kFloats, scale + at),
+                   kRounding);
     };
   }
 
@@ -116,6 +122,85 @@ HWY_INLINE void ReadRows(const Reader reader, Range rows, const View out) {
   }
 }
 
+// Whether each of a strip's `scales` is 0, or at least `least` and small enough
+// that no code, which is at most 6, takes it past fp16's range.
+HWY_INLINE bool AllWithin(const float* scales, float least) {
+  bool normal = true;
+  for (int64_t at = 0; at < kStrip; at += kLanes) {
+    const Vec scale = hn::Abs(hn::LoadU(kFloats, scales + at));
+    normal &= hn::AllTrue(
+        kFloats, hn::And(scale < Splat(0x1p13F),
+                         hn::Or(scale == Splat(0), scale >= Splat(least))));
+  }
+  return normal;
+}
+
+// Returns a normal number's bits, whose upper half is then its bf16. Integer
+// instructions do that in a third of the time that conversions take.
+template <FourBitRounding kRounding>
+HWY_INLINE auto RoundedUpperHalf(Vec x) {
+  // By way of fp16, every lower half from 0x7000 to 0x9000 becomes a tie.
+  constexpr uint32_t kTies =
+      kRounding == FourBitRounding::kFloat16 ? 0x1000 : 0;
+  const auto bits = hn::BitCast(kWords, x);
+  return bits + hn::IfThenElse(hn::TestBit(bits, hn::Set(kWords, 0x10000)),
+                               hn::Set(kWords, 0x8000 + kTies),
+                               hn::Set(kWords, 0x7fff - kTies));
+}
+
+// Writes the four rows of pairs that one row of a whole strip's words holds.
+template <FourBitRounding kRounding>
+HWY_INLINE void ReadEightCodes(const CodeReader<kRounding>& reader, int64_t k,
+                               float* to, int64_t stride) {
+  const float* scales = reader.ScalesOf(k);
+  for (int64_t at = 0; at < kStrip; at += kLanes) {
+    auto word = hn::BitCast(
+        kWords, hn::LoadU(kFloats, reader.words + (k >> 3) * kStrip + at));
+    const Vec scale = hn::LoadU(kFloats, scales + at);
+    const auto half = [&](int nibble) TEMPER_INLINE {
+      return RoundedUpperHalf<kRounding>(
+          reader.Values(word >> hn::Set(kWords, (nibble ^ reader.swap) * 4)) *
+          scale);
+    };
+    HWY_UNROLL(4)
+    for (int pair = 0; pair < 4; ++pair) {
+      const auto both =
+          hn::OrAnd(hn::ShiftRight<16>(half(2 * pair)), half(2 * pair + 1),
+                    hn::Set(kWords, 0xffff0000));
+      hn::StoreU(hn::BitCast(kFloats, both), kFloats, to + pair * stride + at);
+    }
+  }
+}
+
+template <bool kPairs, FourBitRounding kRounding>
+HWY_INLINE void ReadCodes(const PackedFormat& format, const float* words,
+                          Range rows, const View out) {
+  const CodeReader<kRounding> reader(format, words);
+  if (!kPairs || out.columns < kStrip || (rows.begin | rows.count) % 8 != 0) {
+    return ReadRows<kPairs>(reader, rows, out);
+  }
+  const auto nonzero = [](Vec codes) TEMPER_INLINE {
+    return hn::IfThenElse(codes == Splat(0), Splat(1), hn::Abs(codes));
+  };
+  // From this scale on, every code but 0 gives a normal number.
+  const float least =
+      (kRounding == FourBitRounding::kFloat16 ? 0x1p-13F : 0x1p-125F) /
+      hn::ReduceMin(kFloats,
+                    hn::Min(nonzero(reader.low), nonzero(reader.high)));
+  bool normal = false;
+  for (int64_t k = rows.begin; k < rows.end(); k += 8) {
+    if (k == rows.begin || (k & (format.block_rows - 1)) == 0) {
+      normal = AllWithin(reader.ScalesOf(k), least);
+    }
+    const View four = out.Rows({(k - rows.begin) / 2, 4});
+    if (normal) {
+      ReadEightCodes(reader, k, four.data, four.stride);
+    } else {
+      ReadRows<kPairs>(reader, {k, 8}, four);
+    }
+  }
+}
+
 // `words` points at a column in the first row of a strip.
 template <bool kPairs>
 void ReadStrip(const PackedFormat& format, const float* words, Range rows,
@@ -128,11 +213,11 @@ void ReadStrip(const PackedFormat& format, const float* words, Range rows,
   } else if (format.element == StorageType::kFloat16) {
     ReadRows<kPairs>(FloatReader<StorageType::kFloat16>{words}, rows, out);
   } else if (format.rounding == kFloat16) {
-    ReadRows<kPairs>(CodeReader<kFloat16>(format, words), rows, out);
+    ReadCodes<kPairs, kFloat16>(format, words, rows, out);
   } else if (format.rounding == kBFloat16) {
-    ReadRows<kPairs>(CodeReader<kBFloat16>(format, words), rows, out);
+    ReadCodes<kPairs, kBFloat16>(format, words, rows, out);
   } else {
-    ReadRows<kPairs>(CodeReader<kFloat32>(format, words), rows, out);
+    ReadCodes<kPairs, kFloat32>(format, words, rows, out);
   }
 }
 

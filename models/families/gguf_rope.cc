@@ -64,9 +64,10 @@ bool AllNear(const std::vector<float>& factors, double value) {
 }
 
 // Returns the factor for which llama.cpp's YaRN gives `factors`, if there is
-// one. That YaRN always has the default betas, and truncates.
+// one. That YaRN always has the default betas, and always does `truncate`.
 std::optional<double> FindYarnFactor(const std::vector<float>& factors,
-                                     double base, int64_t context) {
+                                     double base, int64_t context,
+                                     bool truncate) {
   const auto pairs = static_cast<double>(factors.size());
   const auto pair_that_turns = [&](double turns) {
     return pairs *
@@ -74,8 +75,11 @@ std::optional<double> FindYarnFactor(const std::vector<float>& factors,
                      (turns * 2 * std::numbers::pi)) /
            math::Log(base);
   };
-  const double first = std::max(std::floor(pair_that_turns(32)), 0.0);
-  const double last = std::min(std::ceil(pair_that_turns(1)), 2 * pairs - 1);
+  const double fast = pair_that_turns(32);
+  const double slow = pair_that_turns(1);
+  const double first = std::max(truncate ? std::floor(fast) : fast, 0.0);
+  const double last =
+      std::min(truncate ? std::ceil(slow) : slow, 2 * pairs - 1);
   // The share of a pair's frequency that the factor divides.
   const auto share = [&](size_t pair) {
     return std::clamp(
@@ -127,11 +131,21 @@ absl::Status SetGgufRope(const RopeConfig& rope, const GgufTraits& traits,
   const std::vector<float> factors = Factors(rope.frequencies, base);
   keys["rope.freq_base"] = base;
   if (AllNear(factors, 1)) return absl::OkStatus();
+  std::optional<double> factor =
+      FindYarnFactor(factors, base, rope.original_context, true);
+  if (!factor && !traits.rope_factors) {
+    factor = FindYarnFactor(factors, base, rope.original_context, false);
+    if (factor) {
+      layout.warnings.emplace_back(
+          "llama.cpp computes YaRN as if `truncate` were true, also for the "
+          "published model, so some of RoPE's frequencies differ from "
+          "training's. Test the exported model.");
+    }
+  }
   if (AllNear(factors, factors[0])) {
     keys["rope.scaling.type"] = std::string("linear");
     keys["rope.scaling.factor"] = Rounded(factors[0]);
-  } else if (const auto factor =
-                 FindYarnFactor(factors, base, rope.original_context)) {
+  } else if (factor) {
     keys["rope.scaling.type"] = std::string("yarn");
     keys["rope.scaling.factor"] = *factor;
     // llama.cpp applies YaRN's usual amplitude by itself.
@@ -143,7 +157,7 @@ absl::Status SetGgufRope(const RopeConfig& rope, const GgufTraits& traits,
   } else {
     return Refuse(
         "llama.cpp's %s cannot compute this model's rope_parameters. It has "
-        "the rope_type default, linear, and yarn with truncate true and the "
+        "the rope_type default, linear, and yarn with the "
         "default betas. To accept other frequencies, change them in a copy of "
         "the model's folder, ideally before training.",
         traits.architecture);

@@ -24,6 +24,12 @@ double Number(const GgufLayout& layout, const std::string& key) {
   return std::get<double>(layout.keys.at(key));
 }
 
+TEST(GgufLayoutTest, ThePublishedGptOssGetsAWarning) {
+  const GgufLayout layout = Must(Layout("gpt_oss", "{}"));
+  EXPECT_NEAR(Number(layout, "rope.scaling.factor"), 32, 1e-6);
+  EXPECT_NE(layout.warnings.at(0).find("`truncate`"), std::string::npos);
+}
+
 TEST(GgufLayoutTest, RecoversRopeSettingsAtPublishedSizes) {
   struct Case {
     const char* type;
@@ -101,7 +107,6 @@ TEST(GgufLayoutTest, RefusesWhatLlamaCppWouldComputeDifferently) {
            "linear_attention", "full_attention"]})",
        "layer_types"},
       {"smollm3", R"({"no_rope_layer_interval": 2})", "no_rope_layers"},
-      {"gpt_oss", "{}", "truncate true"},
       {"gpt_oss", R"({"swiglu_limit": 5})", "swiglu_limit"},
       {"olmo3", R"({"rope_theta": 1e4})", "rope_theta"},
       {"gemma3_text", R"({"layer_types": ["full_attention", "sliding_attention",

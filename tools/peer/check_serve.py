@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 from serving import SAMPLING, ask, generated, load, serve
@@ -120,10 +121,30 @@ def disconnects(case: Case) -> None:
         case.expect("places are freed", settles_at(full=False))
 
 
+def large_bodies(case: Case) -> None:
+    """Each parses into many small values, and is then refused."""
+    body = json.dumps({"messages": ask("hi") * 100_000}).encode()
+
+    def refused(_: int) -> bool:
+        with server.post(body) as connection:
+            return connection.recv(12) == b"HTTP/1.1 400"
+
+    with (
+        serve(case.job(model=FIXTURES / "llama")) as server,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        before = server.resident_mib()
+        case.expect("refused", all(pool.map(refused, range(12))))
+        after = server.resident_mib()
+    case.expect(f"{before:.0f} MiB, then {after:.0f}", after < before + 30)
+
+
 def many_clients(case: Case) -> None:
     load(case.job(model=FIXTURES / "llama"), 8, case)
 
 
 if __name__ == "__main__":
-    cases = {f.__name__: f for f in (client, tools, disconnects, many_clients)}
+    cases = {
+        f.__name__: f for f in (client, tools, disconnects, large_bodies, many_clients)
+    }
     run_cases(cases, parse_arguments(__doc__, data=False))

@@ -61,7 +61,8 @@ def counting(count: int) -> Iterator[Json]:
         *first, last = (f"{number} {thing}" for thing, number in owned.items())
         asked = rng.choice(things)
         facts = f"{name} has {', '.join(first)} and {last}."
-        yield {"instruction": f"{facts} How many {asked}?", "output": str(owned[asked])}
+        question = f"{facts} How many {asked} does {name} have?"
+        yield {"instruction": question, "output": str(owned[asked])}
 
 
 def write_csv(path: Path, rows: list[Json]) -> None:

@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/hash.h"
 #include "inference/many_ranks.h"
 #include "inference/scorers/reward_model.h"
 #include "models/document_pass.h"
@@ -124,9 +125,7 @@ class GrpoLoader final : public SamplingLoader {
     round_->gap = 0;
     if (iteration_ == 0) {
       ABSL_RETURN_IF_ERROR(Sample(round));
-      ABSL_ASSIGN_OR_RETURN(
-          scores_, inference::RateOnLeader(*setup_.rank, scorers_, questions_,
-                                           answers_));
+      ABSL_RETURN_IF_ERROR(Rate());
     } else if (round_->answers.empty()) {
       Ask(round);
       ABSL_RETURN_IF_ERROR(At("the checkpoint's samples", ReadState()));
@@ -166,7 +165,7 @@ class GrpoLoader final : public SamplingLoader {
          ++i) {
       io::Json& answer = report.answers.emplace_back(DescribeAnswer(
           *questions_[i], answers_[i].text, scorers_.names(), scores_[i]));
-      const inference::Score reward = Reward(scores_[i]);
+      const inference::Score reward = scorers_.Reward(scores_[i]);
       answer["reward"] = reward ? io::Json(*reward) : io::Json();
     }
     report.warning = WarningOfFlatGroups();
@@ -185,22 +184,40 @@ class GrpoLoader final : public SamplingLoader {
         answer["scores"].push_back(score ? io::Json(*score) : io::Json());
       }
     }
-    return io::DumpJson(state);
+    return io::DumpJson(
+        {{"rewards", RewardsHash()}, {"answers", std::move(state)}});
   }
 
   void Restore(const std::string& state) override { restored_ = state; }
 
  private:
+  absl::Status Rate() {
+    ABSL_ASSIGN_OR_RETURN(
+        scores_,
+        inference::RateOnLeader(*setup_.rank, scorers_, questions_, answers_));
+    return absl::OkStatus();
+  }
+
+  // A run may resume with other rewards than those that gave the stored scores.
+  std::string RewardsHash() const {
+    return Sha256(
+        registry::ToInlineYaml(registry::Value::List(config_.rewards)));
+  }
+
   absl::Status ReadState() {
     ABSL_ASSIGN_OR_RETURN(const io::Json state,
                           io::ParseJson(restored_, "state"));
-    for (const io::Json& entry : state) {
+    ABSL_ASSIGN_OR_RETURN(const io::Json* entries,
+                          io::GetArray(state, "answers"));
+    const bool same_rewards =
+        io::Get<std::string>(state, "rewards").value_or("") == RewardsHash();
+    for (const io::Json& entry : *entries) {
       ABSL_ASSIGN_OR_RETURN(const auto answer, inference::CompletionOf(entry));
       ABSL_ASSIGN_OR_RETURN(const io::Json* scores,
                             io::GetArray(entry, "scores"));
       if (answer.tokens.empty() ||
           answer.tokens.size() != answer.logprobs.size() ||
-          scores->size() != scorers_.names().size()) {
+          (same_rewards && scores->size() != scorers_.names().size())) {
         break;
       }
       answers_.push_back(answer);
@@ -210,21 +227,14 @@ class GrpoLoader final : public SamplingLoader {
                                                    : inference::Score());
       }
     }
-    if (answers_.size() == questions_.size()) return absl::OkStatus();
-    return Refuse("they are damaged. Resume from another checkpoint.");
+    if (answers_.size() != questions_.size()) {
+      return Refuse("they are damaged. Resume from another checkpoint.");
+    }
+    return same_rewards ? absl::OkStatus() : Rate();
   }
 
   bool IsMasked(const inference::Completion& answer) const {
     return config_.mask_truncated_completions && answer.truncated;
-  }
-
-  inference::Score Reward(const std::vector<inference::Score>& scores) const {
-    inference::Score reward;
-    for (size_t i = 0; i < scores.size(); ++i) {
-      if (const inference::Score score = scores[i])
-        reward = reward.value_or(0) + scorers_.weight(i) * *score;
-    }
-    return reward;
   }
 
   double MeanScore(size_t scorer) const {
@@ -241,7 +251,7 @@ class GrpoLoader final : public SamplingLoader {
     std::vector<inference::Score> rewards;
     rewards.reserve(scores_.size());
     for (const std::vector<inference::Score>& scores : scores_)
-      rewards.push_back(Reward(scores));
+      rewards.push_back(scorers_.Reward(scores));
     advantages_ = ComputeAdvantages(rewards, config_);
     *round_ = {};
     for (size_t i = 0; i < answers_.size(); ++i) {
@@ -273,6 +283,14 @@ class GrpoLoader final : public SamplingLoader {
   // Looks at 64 groups or more at a time, and warns only once.
   std::string WarningOfFlatGroups() {
     constexpr double kGroups = 64;
+    const auto rewarded = [&](const auto& scores) {
+      return scorers_.Reward(scores).has_value();
+    };
+    if (!warned_ && std::ranges::none_of(scores_, rewarded)) {
+      warned_ = true;
+      return "warning: no scorer gave any answer of this step a score. Check "
+             "that the rows hold the references that `rewards` needs.";
+    }
     const double groups = static_cast<double>(answers_.size()) /
                           static_cast<double>(setup_.group);
     groups_ += groups;
