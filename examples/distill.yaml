@@ -2,7 +2,7 @@
 
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 teacher_model: HuggingFaceTB/SmolLM2-360M-Instruct
-train_dataset: examples/data/counting.csv  # Only its prompts are used.
+train_dataset: examples/data/sums.csv  # Only its prompts are used.
 output_dir: outputs/distill
 
 max_completion_length: 24

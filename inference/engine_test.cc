@@ -176,7 +176,7 @@ INSTANTIATE_TEST_SUITE_P(Some, SchedulingTest,
                                          "gemma4_text", "mixtral", "phi3"),
                          [](const auto& one) { return one.param; });
 
-TEST(EngineTest, ARecurrentModelGoesOnFromATurnWhoseHeaderChanged) {
+TEST(ConversationTest, ARecurrentModelGoesOnFromATurnWhoseHeaderChanged) {
   const Weights weights("qwen3_5_text");
   const auto kernels = Kernels(false, 1);
   const auto served = weights.Served(*kernels);

@@ -143,9 +143,9 @@ HWY_INLINE auto RoundedUpperHalf(Vec x) {
   constexpr uint32_t kTies =
       kRounding == FourBitRounding::kFloat16 ? 0x1000 : 0;
   const auto bits = hn::BitCast(kWords, x);
-  return bits + hn::IfThenElse(hn::TestBit(bits, hn::Set(kWords, 0x10000)),
-                               hn::Set(kWords, 0x8000 + kTies),
-                               hn::Set(kWords, 0x7fff - kTies));
+  return hn::MaskedAddOr(bits + hn::Set(kWords, 0x7fff - kTies),
+                         hn::TestBit(bits, hn::Set(kWords, 0x10000)), bits,
+                         hn::Set(kWords, 0x8000 + kTies));
 }
 
 // Writes the four rows of pairs that one row of a whole strip's words holds.
@@ -187,11 +187,20 @@ HWY_INLINE void ReadCodes(const PackedFormat& format, const float* words,
       (kRounding == FourBitRounding::kFloat16 ? 0x1p-13F : 0x1p-125F) /
       hn::ReduceMin(kFloats,
                     hn::Min(nonzero(reader.low), nonzero(reader.high)));
+  // Unpacking takes longer than the matmul, which leaves time to fetch ahead.
+  const auto fetch_in_next_strip =
+      [ahead = format.strip_words()](const float* row) TEMPER_INLINE {
+        for (int64_t at = 0; at < kStrip; at += kLineWords) {
+          __builtin_prefetch(row + ahead + at, /*rw=*/0, /*locality=*/2);
+        }
+      };
   bool normal = false;
   for (int64_t k = rows.begin; k < rows.end(); k += 8) {
     if (k == rows.begin || (k & (format.block_rows - 1)) == 0) {
       normal = AllWithin(reader.ScalesOf(k), least);
+      fetch_in_next_strip(reader.ScalesOf(k));
     }
+    fetch_in_next_strip(words + (k >> 3) * kStrip);
     const View four = out.Rows({(k - rows.begin) / 2, 4});
     if (normal) {
       ReadEightCodes(reader, k, four.data, four.stride);

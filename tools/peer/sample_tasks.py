@@ -4,15 +4,13 @@ Run it from the repository root to write them into examples/data.
 """
 
 import csv
+import itertools
 import json
 import random
 from collections.abc import Iterator
 from pathlib import Path
 
 from support import Json
-
-NAMES = ["Mia", "Omar", "Lena", "Ravi", "Sofia", "Tom", "Yuki", "Ben", "Ada", "Noor"]
-THINGS = ["pens", "cups", "hats", "books", "keys", "coins", "shells", "stamps"]
 
 COMPLAINTS = {
     "billing": [
@@ -52,17 +50,11 @@ def tickets(count: int) -> Iterator[Json]:
         yield {"instruction": text, "output": json.dumps(filed)}
 
 
-def counting(count: int) -> Iterator[Json]:
-    """Yields questions about one number among four."""
-    rng = random.Random(0)
-    for _ in range(count):
-        name, things = rng.choice(NAMES), rng.sample(THINGS, 4)
-        owned = dict(zip(things, rng.sample(range(11, 100), 4), strict=True))
-        *first, last = (f"{number} {thing}" for thing, number in owned.items())
-        asked = rng.choice(things)
-        facts = f"{name} has {', '.join(first)} and {last}."
-        question = f"{facts} How many {asked} does {name} have?"
-        yield {"instruction": question, "output": str(owned[asked])}
+def sums(count: int) -> Iterator[Json]:
+    """Yields questions about the sum of two numbers, each pair at most once."""
+    pairs = list(itertools.product(range(10, 60), repeat=2))
+    for a, b in random.Random(0).sample(pairs, count):
+        yield {"instruction": f"What is {a} plus {b}?", "output": str(a + b)}
 
 
 def write_csv(path: Path, rows: list[Json]) -> None:
@@ -74,4 +66,4 @@ def write_csv(path: Path, rows: list[Json]) -> None:
 
 if __name__ == "__main__":
     write_csv(Path("examples/data/tickets.csv"), list(tickets(200)))
-    write_csv(Path("examples/data/counting.csv"), list(counting(300)))
+    write_csv(Path("examples/data/sums.csv"), list(sums(300)))

@@ -37,11 +37,14 @@ def temper(
     job: Job, texts: list[str], _: argparse.Namespace, **settings: object
 ) -> Json:
     job = job.but(**settings)
-    start_up = measure_trainer(job.but(prompt="a", max_new_tokens=1), "generate")
+    # The first process after another contestant starts slowly, which would be taken
+    # off the next one's time.
+    brief = job.but(prompt="a", max_new_tokens=1)
+    start_up = min(measure_trainer(brief, "generate").seconds for _ in range(2))
     prompts = write_jsonl(job.folder / "p.jsonl", [{"prompt": text} for text in texts])
     usage = measure_trainer(job.but(prompts=prompts), "generate")
     tokens = sum(len(line["generated_tokens"]) for line in usage.results)
-    return figures(usage, tokens, usage.seconds - start_up.seconds)
+    return figures(usage, tokens, usage.seconds - start_up)
 
 
 def transformers(job: Job, texts: list[str], _: argparse.Namespace, bf16: bool) -> Json:

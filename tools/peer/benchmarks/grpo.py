@@ -49,7 +49,7 @@ def run(job: Job, arguments: argparse.Namespace) -> Json:
             "prompt": [{"role": "user", "content": row["instruction"]}],
             "n": row["output"],
         }
-        for row in sample_tasks.counting(4 * arguments.steps)
+        for row in sample_tasks.sums(4 * arguments.steps)
     )
     job = job.but(
         train_dataset=write_jsonl(job.folder / "rows.jsonl", rows),
