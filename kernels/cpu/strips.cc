@@ -187,10 +187,11 @@ HWY_INLINE void ReadCodes(const PackedFormat& format, const float* words,
       (kRounding == FourBitRounding::kFloat16 ? 0x1p-13F : 0x1p-125F) /
       hn::ReduceMin(kFloats,
                     hn::Min(nonzero(reader.low), nonzero(reader.high)));
+  constexpr int64_t kWordsOfLine = 16;
   // Unpacking takes longer than the matmul, which leaves time to fetch ahead.
   const auto fetch_in_next_strip =
       [ahead = format.strip_words()](const float* row) TEMPER_INLINE {
-        for (int64_t at = 0; at < kStrip; at += kLineWords) {
+        for (int64_t at = 0; at < kStrip; at += kWordsOfLine) {
           __builtin_prefetch(row + ahead + at, /*rw=*/0, /*locality=*/2);
         }
       };
