@@ -15,7 +15,7 @@ constexpr Rule kKeys[] = {
     Lacks("do_train", "Only training is converted.", "", "true"),
     Lacks("export_dir", "Only training is converted. See `temper merge`."),
     Differs("do_predict predict_with_generate compute_accuracy",
-            "a run evaluates only its loss. See `temper eval --help`."),
+            "to score answers, set eval_metrics."),
 
     Copy("model_name_or_path", "model", kText),
     Copy("model_revision", "model_revision", kText),
