@@ -45,7 +45,8 @@ table { width: 100%; border-collapse: collapse; }
 th, td { padding: .3rem .7rem; text-align: left; vertical-align: top; }
 tr + tr { border-top: 1px solid var(--rule); }
 th { font-weight: 600; }
-.runs td, .runs th + th { text-align: right; white-space: nowrap; }
+.runs td, .runs th + th { text-align: right; }
+.runs td { white-space: nowrap; }
 .runs th:first-child { min-width: 12rem; overflow-wrap: anywhere; }
 .settings th:first-child { width: 20rem; }
 .samples { table-layout: fixed; min-width: 40rem; }

@@ -32,7 +32,8 @@ ALL_SECONDS = 470
 RUN_PARTS = 5
 SHOWN_CHARACTERS = 6000
 # These are about the speed or the bf16 instructions of a CPU.
-CPU_CASES = {"bf16", "int8", "timed"}
+# In the last two, rounding can change a sampled token, and so all later steps.
+CPU_CASES = {"bf16", "int8", "timed", "distill", "grpo"}
 
 
 @dataclass(frozen=True)

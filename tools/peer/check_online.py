@@ -120,14 +120,15 @@ def compare_grpo(
         {"prompt": pair["prompt"], "log": str(log), "flat": index % 3 == 0}
         for index, pair in enumerate(sample_data.pairs(PROMPTS * STEPS))
     ]
-    options = {
+    defaults: Json = {
         "num_generations": 4,
         "max_completion_length": 12,
         "num_iterations": 2,
         "temperature": 0.8,
         "epsilon": 0.05,
         "learning_rate": 1e-3 if lora else 2e-4,
-    } | options
+    }
+    options = defaults | options
     scorers = [
         scorer(*item) for item in (rewards | {sample_rewards.recorded: 1}).items()
     ]
