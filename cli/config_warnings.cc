@@ -7,7 +7,6 @@
 namespace temper::cli {
 namespace {
 
-// docs/evaluation.md gives the runs behind these.
 std::string WarningOfLikelyMistake(std::string_view task, const Config& config,
                                    int64_t steps) {
   constexpr int64_t kTrialSteps = 50;
@@ -23,7 +22,7 @@ std::string WarningOfLikelyMistake(std::string_view task, const Config& config,
   if (!lora && rate >= 1e-4 && config.schedule.global_batch_size < 4) {
     problem =
         "tuning the model's own weights at this learning_rate, on fewer than "
-        "four rows a step, usually makes it worse";
+        "four rows a step, can make it worse";
   } else if (lora && rate <= 1e-5) {
     problem = "LoRA learns very little at a learning_rate of 1e-5 or less";
   } else if (rate > (lora ? 1e-2 : 2e-3)) {
