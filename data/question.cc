@@ -66,8 +66,8 @@ absl::StatusOr<Question> ReadQuestion(io::Json object, const Source& source,
   const Row row(object, source.columns, cells);
   Question question;
   question.columns = std::move(object);
-  absl::StatusOr<Prompt> alone = PromptOfTrainingRow(source.columns, row);
-  if (alone.ok()) question.prompt = *std::move(alone);
+  const absl::StatusOr<Prompt> alone = PromptOfTrainingRow(source.columns, row);
+  if (alone.ok()) question.prompt = *alone;
   std::optional<Conversation> whole =
       WholeConversation(source.converter, row, question);
   if (whole && whole->messages.size() > 1 &&

@@ -6,10 +6,7 @@
 #include "base/testing.h"
 // The samplers of every kernel set.
 
-#include <algorithm>
-#include <limits>
 #include <memory>
-#include <vector>
 
 #include "ATen/ops/tensor.h"
 #include "kernels/gpu/gpu_kernels.h"

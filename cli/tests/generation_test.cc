@@ -17,14 +17,16 @@ namespace {
 using nlohmann::json;
 using testing::HasSubstr;
 
-const Words kSampled = {"message=Who are you?", "temperature=1", "seed=3",
-                        "max_new_tokens=24"};
+Words Sampled() {
+  return {"message=Who are you?", "temperature=1", "seed=3",
+          "max_new_tokens=24"};
+}
 
 TEST(GenerationTest, AStopStringEndsTheAnswerAndIsLeftOut) {
   const Workbench bench;
-  const json whole = bench.Run("generate", kSampled).lines().at(0);
+  const json whole = bench.Run("generate", Sampled()).lines().at(0);
   const std::string text = whole["generated_text"];
-  EXPECT_EQ(bench.Run("generate", kSampled + Words{"format=text"}).out,
+  EXPECT_EQ(bench.Run("generate", Sampled() + Words{"format=text"}).out,
             text + "\n");
 
   const auto letter =
@@ -32,8 +34,8 @@ TEST(GenerationTest, AStopStringEndsTheAnswerAndIsLeftOut) {
   ASSERT_NE(letter, text.end());
   const json cut =
       bench
-          .Run("generate",
-               kSampled + Words{std::string("stop=[never, '") + *letter + "']"})
+          .Run("generate", Sampled() + Words{std::string("stop=[never, '") +
+                                             *letter + "']"})
           .lines()
           .at(0);
   EXPECT_EQ(cut["generated_text"], text.substr(0, text.find(*letter)));
@@ -120,7 +122,7 @@ TEST(ServeTest, GivesTheAnswersOfGenerateForEachAdapter) {
   for (const int i : {0, 1}) {
     const json expected =
         bench
-            .Run("generate", kSampled + adapters +
+            .Run("generate", Sampled() + adapters +
                                  Words{i ? "adapter=mine" : "adapter=none"})
             .lines()
             .at(0);

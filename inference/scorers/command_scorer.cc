@@ -62,7 +62,7 @@ void CommandParams::Declare(registry::Fields& f) {
         "The most seconds that it may take for one answer.")
       .Above(0)
       .AtMost(86400);
-  ScorerParams::Declare(f);
+  common.Declare(f);
 }
 
 absl::Status CommandParams::Validate() const {

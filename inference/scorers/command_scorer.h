@@ -11,7 +11,8 @@
 
 namespace temper::inference {
 
-struct CommandParams : ScorerParams {
+struct CommandParams {
+  ScorerParams common;
   std::vector<std::string> command;
   double timeout = 60;
 

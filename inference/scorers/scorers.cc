@@ -13,13 +13,14 @@ namespace {
 
 using registry::Value;
 
-struct ModelParams : ScorerParams {
+struct ModelParams {
+  ScorerParams common;
   std::string model;
 
   void Declare(registry::Fields& f) {
     f.Add("model", &model, "A reward model's folder, or its name on the hub.")
         .Required();
-    ScorerParams::Declare(f);
+    common.Declare(f);
   }
 };
 

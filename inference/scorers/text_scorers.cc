@@ -54,13 +54,13 @@ void ExactMatchParams::Declare(registry::Fields& f) {
         "A regular expression whose first group, or else whole match, is what "
         "is compared. A reference in which it is not found is taken whole.");
   f.Add("ignore_case", &ignore_case, "Takes A to Z for a to z.");
-  ScorerParams::Declare(f);
+  common.Declare(f);
 }
 
 void RegexParams::Declare(registry::Fields& f) {
   f.Add("pattern", &pattern, "A regular expression, as in Perl or Python.")
       .Required();
-  ScorerParams::Declare(f);
+  common.Declare(f);
 }
 
 void LengthParams::Declare(registry::Fields& f) {
@@ -72,7 +72,7 @@ void LengthParams::Declare(registry::Fields& f) {
         "Over how many further tokens the score falls to 0. By default "
         "`max_length`.")
       .AtLeast(1);
-  ScorerParams::Declare(f);
+  common.Declare(f);
 }
 
 ScorerOr MakeExactMatch(const ExactMatchParams& params,

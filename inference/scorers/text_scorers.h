@@ -11,20 +11,23 @@
 
 namespace temper::inference {
 
-struct ExactMatchParams : ScorerParams {
+struct ExactMatchParams {
+  ScorerParams common;
   std::optional<std::string> pattern;
   bool ignore_case = false;
 
   void Declare(registry::Fields& f);
 };
 
-struct RegexParams : ScorerParams {
+struct RegexParams {
+  ScorerParams common;
   std::string pattern;
 
   void Declare(registry::Fields& f);
 };
 
-struct LengthParams : ScorerParams {
+struct LengthParams {
+  ScorerParams common;
   int64_t max_length = 0;
   std::optional<int64_t> falloff;
 

@@ -207,9 +207,9 @@ TEST(MatmulTest, ManyThreadsDivideAThinGradientWithoutChangingABit) {
 }
 
 void ExpectPackingKeepsTheBits(Kernels& kernels) {
-  std::vector<Problem> problems;
-  for (uint64_t seed = 0; seed < 40; ++seed)
-    problems.push_back(RandomProblem(seed));
+  std::vector<Problem> problems(40);
+  for (uint64_t seed = 0; seed < problems.size(); ++seed)
+    problems[seed] = RandomProblem(seed);
   for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf, kFourBit}) {
     for (const int64_t rows : {1, 2, 3, 4, 5, 6, 31, 97}) {
       Samples samples(rows);

@@ -134,7 +134,7 @@ class GrpoLoader final : public SamplingLoader {
     }
     Judge();
     batches_ = Batches([&](size_t i) {
-      return !IsMasked(answers_[i]) && !(skips_ && advantages_.values[i] == 0);
+      return !IsMasked(answers_[i]) && (!skips_ || advantages_.values[i] != 0);
     });
     if (config_.beta > 0) {
       ABSL_RETURN_IF_ERROR(
