@@ -1,14 +1,13 @@
-#include <algorithm>
-#include <limits>
-#include <vector>
-
-#include "base/random.h"
-#include "base/testing.h"
 // The samplers of every kernel set.
 
+#include <algorithm>
+#include <limits>
 #include <memory>
+#include <vector>
 
 #include "ATen/ops/tensor.h"
+#include "base/random.h"
+#include "base/testing.h"
 #include "kernels/gpu/gpu_kernels.h"
 #include "kernels/gpu/simulated_gpu.h"
 #include "kernels/testing.h"
