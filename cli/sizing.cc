@@ -63,12 +63,13 @@ absl::StatusOr<train::MemoryPlanInput> MemoryPlanInputOf(
   const int64_t step_rows = sampled.answers > 0
                                 ? sampled.answers
                                 : config.schedule.global_batch_size.value_or(1);
+  const int64_t round_rows =
+      config.schedule.micro_batch_size * mesh.Size(Axis::kData);
   return train::MemoryPlanInput{
       .strategy = strategy,
       .shard_ranks = mesh.Size(Axis::kShard),
       .context_ranks = mesh.Size(Axis::kContext),
-      .accumulates =
-          step_rows > config.schedule.micro_batch_size * mesh.Size(Axis::kData),
+      .micro_batches = (step_rows + round_rows - 1) / round_rows,
       .bf16 = rank.kernels().uses_bf16(),
       .on_gpu = gpu != nullptr,
       .largest = loader.largest,
@@ -88,14 +89,22 @@ absl::StatusOr<train::MemoryPlanInput> MemoryPlanInputOf(
                            : distributed::AvailableResources().memory_bytes};
 }
 
-absl::StatusOr<train::MemoryPlan> PlanWithRecomputation(
-    const Config& config, train::MemoryPlanInput& input) {
+absl::StatusOr<train::MemoryPlan> FitToMemory(const Config& config,
+                                              train::MemoryPlanInput& input) {
   ABSL_ASSIGN_OR_RETURN(const std::optional<bool> wanted,
                         config.compute.Recomputation());
   input.recompute = wanted.value_or(false);
-  ABSL_ASSIGN_OR_RETURN(train::MemoryPlan plan, train::PlanMemory(input));
-  if (wanted || plan.fits) return plan;
-  input.recompute = true;
+  if (!wanted) {
+    ABSL_ASSIGN_OR_RETURN(const train::MemoryPlan plan,
+                          train::PlanMemory(input));
+    input.recompute = !plan.fits;
+  }
+  // The passes depend on the free memory, and the rounding on the passes.
+  if (!config.compute.full_determinism) {
+    ABSL_ASSIGN_OR_RETURN(
+        input.pass_tokens,
+        train::ChoosePassTokens(input, config.compute.max_tokens_per_pass));
+  }
   return train::PlanMemory(input);
 }
 

@@ -33,10 +33,10 @@ absl::StatusOr<train::MemoryPlanInput> MemoryPlanInputOf(
     const sharding::Strategy& strategy, const train::LoaderInfo& loader,
     const train::AnswerEvaluation* answers, int local_ranks);
 
-// Sets `input.recompute` from `enable_activation_checkpointing`, and returns
-// the resulting plan.
-absl::StatusOr<train::MemoryPlan> PlanWithRecomputation(
-    const Config& config, train::MemoryPlanInput& input);
+// Chooses `input.recompute` and `input.pass_tokens` as far as the config leaves
+// them open, and returns the resulting plan.
+absl::StatusOr<train::MemoryPlan> FitToMemory(const Config& config,
+                                              train::MemoryPlanInput& input);
 
 }  // namespace temper::cli
 

@@ -42,6 +42,8 @@ void Configure(bool loopback) {
   // Otherwise c10d polls the store, and complains once rank 0 has left.
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
   setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", /*replace=*/0);
+  // Otherwise an algorithm takes its memory when a message first suits it.
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
   if (loopback) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   ReportWatchdogErrors();
 }

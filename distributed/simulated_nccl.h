@@ -12,8 +12,12 @@ namespace temper::distributed {
 class SimulatedNccl final : public DeviceBackend {
  public:
   // `on_host` returns a CPU tensor that shares the memory of its argument.
+  // `on_connect` is called when a group first runs each kind of operation.
   using OnHost = at::Tensor (*)(const at::Tensor&);
-  explicit SimulatedNccl(OnHost on_host) : on_host_(on_host) {}
+  using OnConnect = void (*)();
+  explicit SimulatedNccl(
+      OnHost on_host, OnConnect on_connect = [] {})
+      : on_host_(on_host), on_connect_(on_connect) {}
 
   c10::intrusive_ptr<c10d::Backend> Make(
       const c10::intrusive_ptr<c10d::Store>& store,
@@ -21,6 +25,7 @@ class SimulatedNccl final : public DeviceBackend {
 
  private:
   OnHost on_host_;
+  OnConnect on_connect_;
 };
 
 }  // namespace temper::distributed

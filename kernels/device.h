@@ -25,6 +25,10 @@ class Device {
   // never frees the pinned memory that uploads pass through.
   virtual at::Tensor Upload(const at::Tensor& x) = 0;
 
+  // Like Upload, for indices or keys that every layer of a pass uses. If the
+  // same values were sent lately, it returns that copy. So do not change it.
+  virtual at::Tensor UploadOnce(const at::Tensor& x) { return Upload(x); }
+
   // Returns `x` on the CPU, to be read only after Wait.
   virtual at::Tensor Download(const at::Tensor& x) = 0;
 

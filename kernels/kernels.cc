@@ -198,19 +198,20 @@ void Kernels::AddRows(const Tensor& x, const Tensor& sum) {
 }
 
 Tensor Kernels::Gather(const Tensor& table, const Tensor& indices) {
-  return table.index_select(0, device_.Upload(indices)).to(activation_type_);
+  return table.index_select(0, device_.UploadOnce(indices))
+      .to(activation_type_);
 }
 
 void Kernels::GatherBackward(const Tensor& d_output, const Tensor& indices,
                              const Tensor& d_table) {
   if (!d_table.defined()) return;
-  d_table.index_add_(0, device_.Upload(indices),
+  d_table.index_add_(0, device_.UploadOnce(indices),
                      d_output.to(d_table.scalar_type()));
 }
 
 void Kernels::Scatter(const Tensor& x, const Tensor& indices,
                       const Tensor& table) {
-  table.index_copy_(0, device_.Upload(indices.to(at::kLong)), x);
+  table.index_copy_(0, device_.UploadOnce(indices.to(at::kLong)), x);
 }
 
 Tensor Kernels::Normalize(const Tensor& x, const Norm& norm) {
@@ -302,7 +303,7 @@ AttentionResult Kernels::Attention(const Qkv& qkv,
   const Tensor& query = qkv.query;
   if (!options.block_table.empty()) {
     AttentionOptions unpaged = options;
-    const Tensor table = device_.Upload(
+    const Tensor table = device_.UploadOnce(
         at::tensor(std::exchange(unpaged.block_table, {}), at::kInt));
     const auto in_order = [&](const Tensor& x) {
       return x.unflatten(0, {-1, kKeyBlock})

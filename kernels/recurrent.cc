@@ -102,7 +102,7 @@ Tensor ChunkedDeltaRule(const DeltaRuleInputs& inputs,
 Tensor Kernels::Convolve(const Tensor& x, const DepthwiseConv& conv) {
   const int64_t taps = conv.weight.size(2);
   const Tensor padded = at::constant_pad_nd(Fp32(x), {0, 0, taps - 1, 0});
-  const Tensor positions = device_.Upload(conv.positions).unsqueeze(1);
+  const Tensor positions = device_.UploadOnce(conv.positions).unsqueeze(1);
   Tensor sum = padded.new_zeros(x.sizes());
   for (int64_t tap = 0; tap < taps; ++tap) {
     const Tensor seen = padded.narrow(0, tap, x.size(0))

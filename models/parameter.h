@@ -81,8 +81,9 @@ struct Parameter {
   // If set, a frozen parameter is held in this type, and not in its source's.
   std::optional<at::ScalarType> frozen_dtype;
 
-  // The caller sets these around the stages that use them. `value` is fp32 if
-  // the parameter is trainable. `gradient` is defined only during backward.
+  // The caller sets these around the stages that use them. If the parameter is
+  // trainable, `value` is fp32 or, for a matrix, an activation. `gradient` is
+  // defined only during backward.
   at::Tensor value;
   at::Tensor gradient;
 
@@ -101,7 +102,7 @@ struct Parameter {
                                       : kernels::Matrix(value);
   }
 
-  // The shape and the type of `value`.
+  // The shape and the type in which it is stored.
   std::vector<int64_t> held_shape() const;
   at::ScalarType held_dtype() const {
     return trainable ? at::kFloat : frozen_dtype.value_or(source.dtype());

@@ -75,13 +75,19 @@ std::vector<float> ExpertWeights(absl::Span<const float> logits,
   return weights;
 }
 
+int64_t RouterLog::MicroBatchOf(int64_t token) const {
+  return std::ranges::upper_bound(boundaries, token) - boundaries.begin();
+}
+
 void RouterLog::Record(int64_t layer, absl::Span<const float> logits,
                        std::vector<int32_t> choices,
                        const RouterOptions& options) {
   if (layer >= std::ssize(layers)) layers.resize(layer + 1);
-  std::vector<double> sums(options.experts);
-  ForTokens(logits, options, [&](int64_t, absl::Span<const float> own) {
-    std::ranges::transform(sums, Softmax(own, options.scale), sums.begin(),
+  std::vector<double> sums(micro_batches() * options.experts);
+  ForTokens(logits, options, [&](int64_t token, absl::Span<const float> own) {
+    const auto row = absl::MakeSpan(sums).subspan(
+        MicroBatchOf(token) * options.experts, options.experts);
+    std::ranges::transform(row, Softmax(own, options.scale), row.begin(),
                            std::plus());
   });
   layers[layer] = {std::move(choices), std::move(sums)};
@@ -91,13 +97,13 @@ std::vector<float> RouterLog::Backward(absl::Span<const float> logits,
                                        const RouterOptions& options) const {
   std::vector<float> d_logits;
   d_logits.reserve(logits.size());
-  ForTokens(logits, options, [&](int64_t, absl::Span<const float> own) {
+  ForTokens(logits, options, [&](int64_t token, absl::Span<const float> own) {
     const std::vector<double> softmax = Softmax(own, options.scale);
-    const double mean = std::inner_product(softmax.begin(), softmax.end(),
-                                           d_probabilities.begin(), 0.0);
+    const double* d = &d_probabilities[MicroBatchOf(token) * options.experts];
+    const double mean =
+        std::inner_product(softmax.begin(), softmax.end(), d, 0.0);
     for (size_t i = 0; i < softmax.size(); ++i) {
-      d_logits.push_back(
-          static_cast<float>(softmax[i] * (d_probabilities[i] - mean)));
+      d_logits.push_back(static_cast<float>(softmax[i] * (d[i] - mean)));
     }
   });
   return d_logits;

@@ -36,7 +36,8 @@ struct RouterLog {
   struct Layer {
     // As from ChooseExperts.
     std::vector<int32_t> choices;
-    // For each expert, the sum over the tokens of the softmax over all experts.
+    // [micro-batches, experts]: the sum over the tokens of the softmax over all
+    // experts.
     std::vector<double> probabilities;
   };
 
@@ -49,11 +50,17 @@ struct RouterLog {
   std::vector<float> Backward(absl::Span<const float> logits,
                               const RouterOptions& options) const;
 
+  // Returns which of the pass's micro-batches a token belongs to.
+  int64_t MicroBatchOf(int64_t token) const;
+  int64_t micro_batches() const { return std::ssize(boundaries) + 1; }
+
+  // In a pass of several micro-batches, the first token of each but the first.
+  std::vector<int64_t> boundaries;
   std::vector<Layer> layers;
   // If set, routers repeat the choices in `layers`. Not for backward.
   bool replay = false;
   // The caller may set this between forward and backward: the gradient of each
-  // expert's entry in Layer::probabilities, which is the same for every layer.
+  // entry in Layer::probabilities, which is the same for every layer.
   std::vector<double> d_probabilities;
 };
 

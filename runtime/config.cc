@@ -26,6 +26,11 @@ void ComputeConfig::Declare(registry::Fields& f) {
   f.Add("enable_activation_checkpointing", &enable_activation_checkpointing,
         "Recomputes each layer in backward: true, false, or `auto` for when "
         "the run would not fit otherwise.");
+  f.Add("max_tokens_per_pass", &max_tokens_per_pass,
+        "A GPU runs several micro-batches of a step in one pass, up to this "
+        "many tokens and as far as memory allows. 0 turns that off.")
+      .AtLeast(0)
+      .AtMost(1 << 24);
   f.Add("batching_workers", &batching_workers,
         "The maximum number of tokeniser threads.")
       .AtLeast(0);

@@ -3,6 +3,7 @@
 #ifndef TEMPER_RUNTIME_CONFIG_H_
 #define TEMPER_RUNTIME_CONFIG_H_
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -23,6 +24,7 @@ struct ComputeConfig {
   // auto, true or false.
   registry::Value enable_activation_checkpointing =
       registry::Value::Plain("auto");
+  int64_t max_tokens_per_pass = 4096;
   int batching_workers = 16;
   std::string flash_attn = "sdpa";
   bool full_determinism = false;

@@ -5,9 +5,11 @@
 #include <iostream>
 
 #include "ATen/Parallel.h"
+#include "ATen/ops/zeros.h"
 #include "absl/strings/strip.h"
 #include "distributed/resources.h"
 #include "kernels/cpu_allocator.h"
+#include "kernels/gpu/gpu.h"
 #include "kernels/kernels.h"
 #include "kernels/plugins.h"
 #include "runtime/gpus/choice.h"
@@ -23,6 +25,19 @@ kernels::CpuIsa IsaNamed(std::string_view name) {
     if (kernels::CpuIsaName(isa) == name) return isa;
   }
   return kernels::CpuIsa::kAuto;
+}
+
+// NCCL connects, and takes memory outside LibTorch's cache, at the first use of
+// each kind of operation. For an all-to-all that could be the first save, when
+// the GPU is full.
+absl::Status WarmUp(distributed::Group& group, const kernels::Gpu& gpu) {
+  if (group.size() == 1) return absl::OkStatus();
+  const at::Tensor one = at::zeros({1}, gpu.id());
+  const at::Tensor all = one.new_zeros({group.size()});
+  ABSL_RETURN_IF_ERROR(group.AllGather(one, all).Wait());
+  ABSL_RETURN_IF_ERROR(group.ReduceScatter(all, one).Wait());
+  ABSL_RETURN_IF_ERROR(group.AllReduce(all).Wait());
+  return group.AllToAll(all, all.clone()).Wait();
 }
 
 }  // namespace
@@ -48,6 +63,12 @@ absl::StatusOr<Rank> Rank::Join(distributed::Job& job,
   rank.threads_ =
       compute.threads.value_or(distributed::DefaultThreads(job.placement()));
   ABSL_ASSIGN_OR_RETURN(rank.gpu_, JoinGpus(job, compute));
+  if (rank.gpu_ != nullptr) {
+    // The other groups exchange only the host's numbers.
+    for (auto* group : {rank.shard_, rank.replicas_, rank.context_}) {
+      ABSL_RETURN_IF_ERROR(WarmUp(*group, *rank.gpu_));
+    }
+  }
   rank.Say(NoteOnUnusedGpu(compute));
   return rank.WithKernels(compute);
 }

@@ -34,6 +34,9 @@ struct Batch {
   bool pairs = false;
   // Off for answers that the model sampled, which it did without dropout.
   bool dropout = true;
+  // If micro-batches were joined into this one, the first token of each but the
+  // first.
+  std::vector<int64_t> boundaries;
 };
 
 // The most answers that are generated at one time, and their most tokens with

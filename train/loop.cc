@@ -69,7 +69,7 @@ class Loop {
              .interrupted =
                  rank_.world().size() == 1 ? runtime::StopRequested : nullptr}),
         runner_(rank_, engine_, run.objective,
-                run.config.objective.router_aux_loss_coef),
+                run.config.objective.router_aux_loss_coef, run.pass_tokens),
         policy_(rank_, run.built, shards_, run.generation_memory,
                 run.build_initial),
         best_(run.best) {}

@@ -37,6 +37,8 @@ struct Run {
   const Scheduler& scheduler;
   const sharding::Strategy& strategy;
   bool recompute = false;
+  // See MemoryPlanInput.
+  int64_t pass_tokens = 0;
   const checkpoint::RunFolder& folder;
   // At step 0.
   checkpoint::RunRecord record;

@@ -98,6 +98,7 @@ void PrintJson(const train::MemoryPlanInput& input,
                        {"fits", plan.fits},
                        {"recompute", input.recompute},
                        {"micro_batch_tokens", input.largest.tokens},
+                       {"pass_tokens", input.pass_tokens},
                        {"assumed_full_batches", !from_data}})
       << '\n';
 }
@@ -114,7 +115,12 @@ void PrintText(const train::MemoryPlanInput& input,
       << " tokens"
       << (from_data ? ""
                     : ", assuming full ones, since there is no train_dataset")
-      << ".\nRecomputation is " << (input.recompute ? "on" : "off") << ".\n\n";
+      << ".\nRecomputation is " << (input.recompute ? "on" : "off") << ".\n";
+  if (input.pass_tokens > 0) {
+    out << "Micro-batches are joined into passes of up to "
+        << WithCommas(input.pass_tokens) << " tokens.\n";
+  }
+  out << '\n';
   const std::pair<const char*, int64_t> rows[] = {
       {"Weights", plan.weight_bytes},
       {"Gradients and moments", plan.optimizer_bytes},
@@ -187,7 +193,7 @@ absl::Status PlanCommand(const runtime::Rank& rank, const Config& given,
   input.built = built.get();
   input.optimizer = optimizer.get();
   ABSL_ASSIGN_OR_RETURN(const train::MemoryPlan plan,
-                        PlanWithRecomputation(config, input));
+                        FitToMemory(config, input));
   if (config.view.format == "json") {
     PrintJson(input, plan, from_data, out);
     return absl::OkStatus();

@@ -1,5 +1,6 @@
 // The commands that train: runs every check, cheapest first, and then the loop.
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
@@ -93,6 +94,7 @@ class Training {
                             scheduler_,
                             strategy_,
                             recompute_,
+                            pass_tokens_,
                             *folder_,
                             record_,
                             digest_.get(),
@@ -367,7 +369,7 @@ class Training {
     input.built = &built;
     input.optimizer = optimizer_.get();
     ABSL_ASSIGN_OR_RETURN(const train::MemoryPlan plan,
-                          PlanWithRecomputation(config_, input));
+                          FitToMemory(config_, input));
     if (!plan.fits) {
       ABSL_ASSIGN_OR_RETURN(const std::string advice,
                             train::AdviseOnMemory(input));
@@ -384,10 +386,15 @@ class Training {
           "more machines, or LoRA.",
           HumanBytes(offloaded), HumanBytes(has));
     }
-    // If any rank must recompute, all do, so that their collectives match.
+    // All ranks follow the one with the least room, so that their collectives
+    // match.
     int64_t recomputing = input.recompute ? 1 : 0;
     ABSL_RETURN_IF_ERROR(rank_.world().Sum(absl::MakeSpan(&recomputing, 1)));
     recompute_ = recomputing > 0;
+    std::vector<int64_t> pass_tokens(rank_.world().size());
+    pass_tokens[rank_.world().rank()] = input.pass_tokens;
+    ABSL_RETURN_IF_ERROR(rank_.world().Sum(absl::MakeSpan(pass_tokens)));
+    pass_tokens_ = std::ranges::min(pass_tokens);
     needed_bytes_ = plan.needed_bytes;
     generation_memory_ = {plan.cache_bytes, plan.packed_bytes > 0};
     return absl::OkStatus();
@@ -457,6 +464,10 @@ class Training {
                     : absl::StrCat("threads each: ", rank_.threads()),
         rank_.kernels().uses_bf16() ? "bf16" : "fp32",
         recompute_ ? ", with recomputation" : "", HumanBytes(needed_bytes_));
+    if (pass_tokens_ > 0) {
+      absl::StrAppend(&text, "Micro-batches are joined into passes of up to ",
+                      WithCommas(pass_tokens_), " tokens.\n");
+    }
     if (config_.objective.router_aux_loss_coef > 0 &&
         built_->model.num_experts == 0) {
       text +=
@@ -520,6 +531,7 @@ class Training {
   // Only the leader has one.
   std::unique_ptr<checkpoint::WeightsDigest> digest_;
   bool recompute_ = false;
+  int64_t pass_tokens_ = 0;
   int64_t needed_bytes_ = 0;
 };
 

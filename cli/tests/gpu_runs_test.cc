@@ -2,11 +2,14 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "base/testing.h"
 #include "cli/tests/trainer_testing.h"
+#include "distributed/socket.h"
 #include "gmock/gmock.h"
+#include "io/file.h"
 #include "runtime/gpus/gpus.h"
 
 namespace temper {
@@ -30,7 +33,8 @@ Words Lora() { return {"peft_config={name: lora, r: 8, lora_dropout: 0.1}"}; }
 void ExpectClose(const Steps& found, const Steps& expected, double tolerance) {
   ASSERT_EQ(found.size(), expected.size());
   for (size_t i = 0; i < found.size(); ++i) {
-    for (const char* metric : {"lm loss", "loss", "grad-norm"}) {
+    for (const char* metric :
+         {"lm loss", "loss", "load_balancing_loss", "grad-norm"}) {
       if (!expected[i].contains(metric)) continue;
       const double wanted = expected[i].at(metric);
       EXPECT_NEAR(found[i].at(metric), wanted, tolerance * wanted)
@@ -215,6 +219,28 @@ TEST_F(GpuRunsTest, OffloadingAndShardingChangeOnlyTheMemory) {
   }
 }
 
+// Each run learns fast, so a copy that missed an update would show in the loss.
+TEST_F(GpuRunsTest, TheCopiesThatAPassReadsFollowEachUpdate) {
+  const Words sharded =
+      OnGpus(std::min(gpus_, 2)) +
+      Words{"dist_config={name: fsdp2, offload_params: true}"};
+  const Words norms = {
+      "peft_config={name: freeze, freeze_trainable_modules: [input_layernorm], "
+      "freeze_extra_modules: [norm]}",
+      "learning_rate=0.1"};
+  const Words lora = Lora() + Words{"learning_rate=1e-2"};
+  const std::pair<Words, Words> runs[] = {{lora, OnGpus()}, {norms, sharded}};
+  for (const auto& [method, on_gpus] : runs) {
+    SCOPED_TRACE(method[0]);
+    const Words run =
+        method + Words{"global_batch_size=10", "overwrite_output_dir=true"};
+    const std::vector<double> cpu = Column(bench_.Train("cpu", run), "lm loss");
+    const std::vector<double> gpu = Column(
+        bench_.Train("gpu", run + on_gpus + Words{"bf16=true"}), "lm loss");
+    EXPECT_NEAR(gpu.at(3), cpu.at(3), 0.1 * (cpu.at(0) - cpu.at(3)));
+  }
+}
+
 TEST_F(GpuRunsTest, AutoTakesEveryGpuAndNoneIsShared) {
   EXPECT_TRUE(Exited(bench_.Run("train", {"device=auto", "max_steps=1"}), 0,
                      {absl::StrCat("Ranks: ", gpus_, ", each on one ")}));
@@ -243,31 +269,164 @@ TEST_F(GpuRunsTest, GeneratesInBf16) {
   }
 }
 
+// With top_k=2, rounding is unlikely to change which token is drawn.
+TEST_F(GpuRunsTest, TheEngineSharesPrefixesAndMixesAdaptersAsOnTheCpu) {
+  bench_.Train("a", Lora() + Words{"learning_rate=1e-2"});
+  std::string start;
+  for (int i = 0; i < 40; ++i) absl::StrAppend(&start, i, " ");
+  std::string prompts;
+  for (const json& row : {json{{"prompt", start}}, json{{"prompt", start}},
+                          json{{"prompt", start + "and"}},
+                          json{{"prompt", start}, {"adapter", "tuned"}},
+                          json{{"prompt", "1, 2"}, {"adapter", "tuned"}}}) {
+    absl::StrAppend(&prompts, row.dump(), "\n");
+  }
+  bench_.Write("prompts.jsonl", prompts);
+  const Words run = {"prompts=prompts.jsonl",
+                     "lora_paths=[tuned=a]",
+                     "max_new_tokens=8",
+                     "temperature=1",
+                     "top_k=2",
+                     "repetition_penalty=1.2"};
+  const Steps cpu = bench_.Run("generate", run).lines();
+  const Steps gpu = bench_.Run("generate", run + OnGpus()).lines();
+  ASSERT_EQ(cpu.size(), 5);
+  ASSERT_EQ(gpu.size(), 5);
+  for (size_t i = 0; i < cpu.size(); ++i) {
+    EXPECT_EQ(gpu[i]["generated_tokens"], cpu[i]["generated_tokens"]);
+    EXPECT_THAT(
+        gpu[i]["logprobs"].get<std::vector<double>>(),
+        testing::Pointwise(testing::DoubleNear(1e-3),
+                           cpu[i]["logprobs"].get<std::vector<double>>()));
+  }
+}
+
+TEST_F(GpuRunsTest, JoinedMicroBatchesChangeOnlyTheRounding) {
+  const Words experts = {"model=" + Fixture("mixtral"),
+                         "router_aux_loss_coef=1"};
+  const int two = std::min(gpus_, 2);
+  // The limit of 150 tokens gives several passes, and two ranks leave one of
+  // them an empty micro-batch in the epoch's last step.
+  const std::vector<std::tuple<std::string, Words, Words>> runs = {
+      {"train", Lora(), OnGpus()},
+      {"train", experts, OnGpus(two) + Words{"max_tokens_per_pass=150"}},
+      {"dpo", Lora() + Words{"train_dataset=pairs.jsonl"}, OnGpus(two)}};
+  for (size_t i = 0; i < runs.size(); ++i) {
+    SCOPED_TRACE(i);
+    const auto& [command, words, on_gpus] = runs[i];
+    const Words run = words + Words{"micro_batch_size=1", "global_batch_size=7",
+                                    "max_steps=3"};
+    const std::string name = absl::StrCat("joined", i);
+    ASSERT_TRUE(
+        Exited(bench_.Run(command, run + on_gpus + Words{"output_dir=" + name}),
+               0, {"joined into passes"}));
+    ExpectClose(bench_.Metrics(name), bench_.Train(name + "-cpu", run, command),
+                1e-4);
+  }
+}
+
+class GpuFamiliesTest
+    : public GpuRunsTest,
+      public testing::WithParamInterface<std::filesystem::path> {};
+
+// Offloading takes the path of a sharded run, whose units are gathered in bf16.
+TEST_P(GpuFamiliesTest, TrainsAndGeneratesInBf16) {
+  const Words run = {"model=" + Fixture(GetParam().filename().string()),
+                     "max_steps=1",
+                     "global_batch_size=4",
+                     "eval_size=2",
+                     "eval_metrics=[number]",
+                     "max_new_tokens=3"};
+  const json cpu = bench_.Train("cpu", run).at(0);
+  const json gpu =
+      bench_
+          .Train("gpu",
+                 run + OnGpus() +
+                     Words{"bf16=true",
+                           "dist_config={name: fsdp2, offload_params: true}"})
+          .at(0);
+  for (const char* metric : {"lm loss", "eval loss"}) {
+    const double wanted = cpu.at(metric);
+    EXPECT_NEAR(gpu.at(metric), wanted, 0.02 * wanted) << metric;
+  }
+  EXPECT_TRUE(gpu.contains("eval number"));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Fixtures, GpuFamiliesTest,
+    testing::ValuesIn(Must(io::ListFolder("models/testdata"))),
+    [](const auto& info) { return info.param.filename().string(); });
+
 #ifndef TEMPER_CUDA
-TEST_F(GpuRunsTest, AStepWaitsForTheGpuOnce) {
-  const auto waits = [&](const Words& run, int steps) {
+// Returns how much two more steps add to a count of the simulated GPUs.
+int64_t CountOfTwoSteps(const Workbench& bench, const std::string& name,
+                        const Words& run) {
+  const std::string label = name + ": ";
+  int64_t sum = 0;
+  for (const int steps : {1, 3}) {
     const Outcome outcome =
-        bench_.Run("train", run + Words{"bf16=true", "global_batch_size=8",
-                                        absl::StrCat("max_steps=", steps)});
-    const std::string label = "Waits for the GPU: ";
+        bench.Run("train", Words{"bf16=true", "global_batch_size=8"} + run +
+                               Words{absl::StrCat("max_steps=", steps)});
     EXPECT_TRUE(Exited(outcome, 0, {label}));
-    int all = 0;
     for (size_t at = 0;
          (at = outcome.err.find(label, at)) != std::string::npos;) {
       at += label.size();
-      all += std::stoi(outcome.err.substr(at));
+      sum += (steps == 1 ? -1 : 1) * std::stoll(outcome.err.substr(at));
     }
-    return all;
-  };
+  }
+  return sum;
+}
+
+TEST_F(GpuRunsTest, AStepWaitsForTheGpuOnce) {
   for (const auto& [ranks, run] : std::vector<std::pair<int, Words>>{
            {1, Lora() + Words{"quant_config=bnb",
                               "enable_activation_checkpointing=true"}},
            {1, {"peft_config={name: lora, use_dora: true}"}},
            {2, {"optim_config=muon", "mtp_num_layers=1"}}}) {
-    EXPECT_EQ(waits(run + OnGpus(ranks), 3) - waits(run + OnGpus(ranks), 1),
-              2 * ranks)
+    EXPECT_EQ(CountOfTwoSteps(bench_, "waits", run + OnGpus(ranks)), 2 * ranks)
         << run[0];
   }
+}
+
+TEST_F(GpuRunsTest, NeitherMicroBatchesNorLayersAddUploads) {
+  const Words run =
+      Lora() + OnGpus() + Words{"init_config=random", "micro_batch_size=8"};
+  const int64_t uploads = CountOfTwoSteps(bench_, "uploads", run);
+  bench_.Copy(Fixture("llama"), "deep");
+  bench_.Patch("deep/config.json", {{"num_hidden_layers", 5}});
+  EXPECT_EQ(CountOfTwoSteps(bench_, "uploads",
+                            run + Words{"model=deep", "micro_batch_size=1"}),
+            uploads);
+}
+
+TEST_F(GpuRunsTest, AGpuWithoutBf16TrainsInFp32) {
+  const Steps cpu = bench_.Train("cpu", Lora());
+  Workbench bench(kTrainer);
+  bench.set_prelude("export SIMULATED_GPU_BF16=0");
+  EXPECT_TRUE(
+      Exited(bench.Run("train",
+                       Lora() + OnGpus() + Words{"bf16=true", "output_dir=t4"}),
+             0, {"in fp32"}));
+  ExpectClose(bench.Metrics("t4"), cpu, 1e-4);
+}
+
+TEST_F(GpuRunsTest, RanksThatSeeOnlyTheirOwnGpuTrainWithAWarning) {
+  const distributed::Socket reserved = Must(distributed::Socket::ReservePort());
+  Workbench bench(kTrainer);
+  std::vector<regression::ChildProcess> tasks;
+  for (const int task : {0, 1}) {
+    bench.set_prelude(
+        absl::StrFormat("export SIMULATED_GPUS=1 SLURM_JOB_ID=7 "
+                        "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 "
+                        "SLURM_PROCID=%d SLURM_LOCALID=%d MASTER_PORT=%d",
+                        task, task, reserved.port()));
+    tasks.push_back(
+        bench.Start({"train", "config.yaml", "device=cuda", "output_dir=a"},
+                    absl::StrCat(task)));
+  }
+  EXPECT_TRUE(
+      Exited(bench.Wait(tasks[0], "0"), 0, {"Ranks: 2", "--gpus-per-node"}));
+  EXPECT_TRUE(Exited(bench.Wait(tasks[1], "1"), 0));
 }
 
 // A real GPU's count includes cuBLAS's workspace, which dwarfs a tiny model.
@@ -282,6 +441,16 @@ TEST_F(GpuRunsTest, ThePlanKnowsTheGpu) {
     EXPECT_NEAR(plan["peak_bytes"], peak, 0.15 * peak);
     EXPECT_EQ(plan["machine_bytes"], int64_t{80} << 30);
   }
+  const Words joined =
+      OnGpus() + Words{"bf16=true", "micro_batch_size=1",
+                       "global_batch_size=10", "max_tokens_per_pass=256",
+                       "max_steps=1"};
+  const json plan =
+      bench_.Run("plan", joined + Words{"format=json"}).lines().at(0);
+  const double peak =
+      bench_.Train("joined", joined).at(0)["mem-max-allocated-bytes"];
+  EXPECT_EQ(plan["pass_tokens"], 256);
+  EXPECT_GT(plan["peak_bytes"], 0.95 * peak);
   setenv("SIMULATED_GPU_BYTES", "1000000", /*replace=*/1);
   EXPECT_TRUE(
       Exited(bench_.Run("train", OnGpus()), 2, {"on this GPU, which has"}));

@@ -21,8 +21,10 @@
 namespace temper::kernels {
 namespace {
 
-// Compute capability 8 is the first with bf16 and FlashAttention.
-constexpr int kOldestMajor = 8;
+// Compute capabilities, times ten: the oldest that CUDA 13 supports, and the
+// first with bf16 and FlashAttention.
+constexpr int kOldest = 75;
+constexpr int kOldestWithBf16 = 80;
 
 class CudaGpu final : public Gpu {
  public:
@@ -105,12 +107,12 @@ void Configure(bool deterministic) {
 absl::StatusOr<std::unique_ptr<Gpu>> Open(c10::DeviceIndex index) {
   cudaDeviceProp properties = {};
   C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
-  if (properties.major < kOldestMajor) {
+  const int capability = 10 * properties.major + properties.minor;
+  if (capability < kOldest) {
     return Refuse(
-        "GPU %d (%s) has compute capability %d.%d, but Temper needs %d.0. Set "
+        "GPU %d (%s) has compute capability %.1f, but Temper needs %.1f. Set "
         "device=cpu, or choose others with CUDA_VISIBLE_DEVICES.",
-        index, properties.name, properties.major, properties.minor,
-        kOldestMajor);
+        index, properties.name, capability / 10.0, kOldest / 10.0);
   }
   c10::cuda::set_device(index);
   at::globalContext().lazyInitDevice(at::kCUDA);
@@ -121,7 +123,8 @@ absl::StatusOr<std::unique_ptr<Gpu>> Open(c10::DeviceIndex index) {
       index, Gpu::Description{properties.name,
                               absl::BytesToHexString(std::string_view(
                                   properties.uuid.bytes, sizeof(cudaUUID_t))),
-                              static_cast<int64_t>(free_bytes)});
+                              static_cast<int64_t>(free_bytes),
+                              capability >= kOldestWithBf16});
 }
 
 }  // namespace

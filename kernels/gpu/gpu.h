@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "kernels/device.h"  // IWYU pragma: export
 #include "kernels/gpu/launch.h"
@@ -23,11 +24,24 @@ class Gpu : public Device {
     std::string identity;
     // What tensors may take: the memory that was free when it was opened.
     int64_t free_bytes = 0;
+    // Whether it multiplies in bf16 and runs FlashAttention.
+    bool has_bf16 = true;
   };
+
+  at::Tensor UploadOnce(const at::Tensor& x) final;
 
   virtual Description description() const = 0;
 
   virtual void Launch(const gpu::AnyKernel& kernel) = 0;
+
+ private:
+  struct Uploaded {
+    at::Tensor host;
+    at::Tensor device;
+  };
+
+  // The most recently used come first.
+  std::vector<Uploaded> uploaded_;
 };
 
 }  // namespace temper::kernels

@@ -98,7 +98,7 @@ std::optional<FlashOffsets> ForFlash(Device& device, const Qkv& qkv,
     offsets.most_queries = std::max(offsets.most_queries, span.query_count);
     offsets.most_keys = std::max(offsets.most_keys, span.key_count);
   }
-  const Tensor uploaded = device.Upload(table);
+  const Tensor uploaded = device.UploadOnce(table);
   offsets.queries = uploaded[0];
   offsets.keys = uploaded[1];
   if (gaps || key_end != qkv.key.size(0)) {
@@ -266,7 +266,7 @@ class GpuKernels final : public Kernels {
   }
 
   Tensor Dropout(const Tensor& x, const DropoutMask& mask) override {
-    const Tensor keys = gpu_.Upload(mask.token_keys);
+    const Tensor keys = gpu_.UploadOnce(mask.token_keys);
     Tensor out = x.new_empty(x.sizes());
     gpu_.Launch(gpu::Dropout{{ViewOf(x)},
                              mask.probability,
@@ -429,7 +429,7 @@ class GpuKernels final : public Kernels {
 }  // namespace
 
 std::unique_ptr<Kernels> MakeGpuKernels(Gpu& gpu, bool bf16) {
-  return std::make_unique<GpuKernels>(gpu, bf16);
+  return std::make_unique<GpuKernels>(gpu, bf16 && gpu.description().has_bf16);
 }
 
 }  // namespace temper::kernels

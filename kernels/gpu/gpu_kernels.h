@@ -12,7 +12,8 @@ namespace temper::kernels {
 
 class Gpu;
 
-// With `bf16`, activations are bf16. `gpu` must outlive the result.
+// With `bf16`, activations are bf16 if the GPU has it. `gpu` must outlive the
+// result.
 std::unique_ptr<Kernels> MakeGpuKernels(Gpu& gpu, bool bf16);
 
 }  // namespace temper::kernels

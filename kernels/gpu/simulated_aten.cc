@@ -32,6 +32,7 @@ constexpr at::DeviceType kType = at::kPrivateUse1;
 constexpr c10::DispatchKey kKey = c10::DispatchKey::PrivateUse1;
 
 std::atomic<int64_t> blocking_calls = 0;
+std::atomic<int64_t> operations = 0;
 
 class Allocator final : public c10::Allocator {
  public:
@@ -116,7 +117,7 @@ const Tensor& Resize(const Tensor& x, at::IntArrayRef sizes,
 }
 
 Tensor Copy(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
-  if (from.is_cpu() || to.is_cpu()) ++blocking_calls;
+  ++(from.is_cpu() || to.is_cpu() ? blocking_calls : operations);
   OnHost(to).copy_(OnHost(from));
   return to;
 }
@@ -250,6 +251,7 @@ std::optional<Tensors> RunCudaOnly(std::string_view name, Arguments arguments) {
 class HostCall {
  public:
   static void Run(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+    ++operations;
     HostCall(op).Finish(*stack);
   }
 
@@ -378,6 +380,8 @@ Tensor OnDevice(const Tensor& x) {
 }
 
 int64_t BlockingCalls() { return blocking_calls; }
+
+int64_t Operations() { return operations; }
 
 MemoryStats Memory() { return Allocator::Get().Count(0); }
 

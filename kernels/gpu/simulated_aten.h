@@ -24,6 +24,9 @@ at::Tensor OnDevice(const at::Tensor& x);
 // How often ATen would have made the host wait for a real GPU.
 int64_t BlockingCalls();
 
+// How many operations ATen has run on the device. Views are not counted.
+int64_t Operations();
+
 MemoryStats Memory();
 void ResetPeak();
 

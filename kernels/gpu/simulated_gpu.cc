@@ -33,10 +33,15 @@ int64_t SimulatedGpu::waits() const {
   return waits_ + simulated::BlockingCalls();
 }
 
+int64_t SimulatedGpu::launches() const {
+  return launches_ + simulated::Operations();
+}
+
 at::Device SimulatedGpu::id() const { return simulated::DeviceId(); }
 
 at::Tensor SimulatedGpu::Upload(const at::Tensor& x) {
   if (!x.is_cpu()) return x;
+  ++upload_count_;
   uploads_.push_back({x, CopyOf(x)});
   return simulated::OnDevice(uploads_.back().values);
 }
@@ -67,6 +72,7 @@ MemoryStats SimulatedGpu::memory() const { return simulated::Memory(); }
 void SimulatedGpu::ResetPeak() { simulated::ResetPeak(); }
 
 void SimulatedGpu::Launch(const gpu::AnyKernel& kernel) {
+  ++launches_;
   std::visit(
       [](const auto& one) {
         // Backwards, since a GPU promises no order.

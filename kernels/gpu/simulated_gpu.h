@@ -20,6 +20,9 @@ class SimulatedGpu : public Gpu {
 
   // How often the host would have blocked on a real GPU.
   int64_t waits() const;
+  // Our kernels and ATen's operations so far, and the transfers to the GPU.
+  int64_t launches() const;
+  int64_t uploads() const { return upload_count_; }
 
   at::Device id() const override;
   Description description() const override { return description_; }
@@ -42,6 +45,8 @@ class SimulatedGpu : public Gpu {
   std::vector<Transfer> uploads_;
   std::vector<Transfer> downloads_;
   int64_t waits_ = 0;
+  int64_t launches_ = 0;
+  int64_t upload_count_ = 0;
 };
 
 }  // namespace temper::kernels

@@ -28,7 +28,7 @@ void RopeTable::Rotate(const Pass& pass, const kernels::Qkv& qkv,
   const int64_t last = std::ranges::max(Elements<int32_t>(pass.positions));
   if (last >= positions_) Grow(pass.device(), last + kSpare);
   const Tensor rows =
-      table_.index_select(0, pass.device().Upload(Entries(pass)));
+      table_.index_select(0, pass.device().UploadOnce(Entries(pass)));
   const auto rotate = [&](const Tensor& x) {
     if (!x.defined()) return;
     pass.kernels->Rope(x, head_dim, rows.select(1, 0), rows.select(1, 1),
@@ -36,7 +36,7 @@ void RopeTable::Rotate(const Pass& pass, const kernels::Qkv& qkv,
   };
   rotate(qkv.key);
   if (config_.query_growth != 0 && last >= config_.original_context) {
-    rows.mul_(pass.device().Upload(QueryFactors(pass)).view({-1, 1, 1}));
+    rows.mul_(pass.device().UploadOnce(QueryFactors(pass)).view({-1, 1, 1}));
   }
   rotate(qkv.query);
 }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/gpu/gpu.h"
 #include "runtime/gpus/gpus.h"
@@ -29,6 +30,21 @@ absl::Status CheckUnshared(distributed::Job& job, const kernels::Gpu& gpu,
       "Each rank needs a GPU of its own, but this machine's %d ranks see %d. "
       "Lower nproc_per_node, or set device=cpu.",
       job.placement().local_world_size, gpus);
+}
+
+// NCCL can fail with "invalid device ordinal" when it maps the memory of a GPU
+// that the process cannot see.
+void AvoidHiddenGpus(const distributed::Placement& placement, int gpus) {
+  if (placement.local_world_size <= gpus) return;
+  if (placement.local_rank == 0 && std::getenv("NCCL_P2P_DISABLE") == nullptr) {
+    LOG(WARNING)
+        << "this machine's ranks cannot see each other's GPUs, so they "
+           "exchange data through the CPU's memory, which is slower. "
+           "Under Slurm, ask for --gpus-per-node and not "
+           "--gpus-per-task.";
+  }
+  setenv("NCCL_P2P_DISABLE", "1", /*replace=*/0);
+  setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
 }
 
 }  // namespace
@@ -60,6 +76,7 @@ absl::StatusOr<std::shared_ptr<kernels::Gpu>> JoinGpus(
       std::shared_ptr<kernels::Gpu> gpu,
       OpenGpu(job.placement().local_rank % gpus, compute.full_determinism));
   ABSL_RETURN_IF_ERROR(CheckUnshared(job, *gpu, gpus));
+  AvoidHiddenGpus(job.placement(), gpus);
   ABSL_RETURN_IF_ERROR(job.ConnectDevices(GpuCollectives()));
   return gpu;
 }

@@ -1,9 +1,12 @@
-// SIMULATED_GPUS sets the number of GPUs, and SIMULATED_GPU_BYTES their memory.
-// Each prints its count of synchronisations when it is destroyed.
+// SIMULATED_GPUS sets the number of GPUs, SIMULATED_GPU_BYTES their memory, and
+// SIMULATED_GPU_BF16=0 makes them lack bf16. As under `srun --gpus-per-task`,
+// each SLURM_LOCALID has GPUs of its own. Each GPU prints its counts when it is
+// destroyed.
 
 #include <iostream>
 #include <string>
 
+#include "absl/log/check.h"
 #include "distributed/simulated_nccl.h"
 #include "io/environment.h"
 #include "kernels/gpu/simulated_aten.h"
@@ -22,9 +25,17 @@ class ReportingGpu final : public kernels::SimulatedGpu {
  public:
   using SimulatedGpu::SimulatedGpu;
   ~ReportingGpu() override {
-    std::cerr << absl::StrFormat("Waits for the GPU: %d\n", waits());
+    std::cerr << absl::StrFormat("GPU launches: %d, uploads: %d, waits: %d\n",
+                                 launches(), uploads(), waits());
   }
 };
+
+// A real run could fail here, after hours, with nothing saved.
+void CheckGpuIsEmpty() {
+  constexpr int64_t kFewBytes = 1024;
+  CHECK_LT(kernels::simulated::Memory().allocated_bytes, kFewBytes)
+      << "NCCL would take memory now, when tensors may have filled the GPU.";
+}
 
 }  // namespace
 
@@ -35,13 +46,15 @@ absl::StatusOr<int> CountGpus() {
 absl::StatusOr<std::shared_ptr<kernels::Gpu>> OpenGpu(int index,
                                                       bool /*deterministic*/) {
   return std::make_shared<ReportingGpu>(kernels::Gpu::Description{
-      "simulated GPU", std::to_string(index),
-      Setting("SIMULATED_GPU_BYTES", int64_t{80} << 30)});
+      "simulated GPU",
+      absl::StrFormat("%d %d", Setting("SLURM_LOCALID", 0), index),
+      Setting("SIMULATED_GPU_BYTES", int64_t{80} << 30),
+      Setting("SIMULATED_GPU_BF16", 1) != 0});
 }
 
 const distributed::DeviceBackend& GpuCollectives() {
-  static const auto* const kBackend =
-      new distributed::SimulatedNccl(&kernels::simulated::OnHost);
+  static const auto* const kBackend = new distributed::SimulatedNccl(
+      &kernels::simulated::OnHost, &CheckGpuIsEmpty);
   return *kBackend;
 }
 

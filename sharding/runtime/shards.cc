@@ -12,6 +12,10 @@ namespace {
 
 using models::Parameter;
 
+bool IsMatrix(const Parameter& parameter) {
+  return parameter.spec.shape.size() == 2;
+}
+
 // Returns a trained parameter's place in a whole buffer of its unit.
 at::Tensor TrainedView(const UnitLayout& layout, size_t index,
                        const at::Tensor& buffer) {
@@ -46,6 +50,7 @@ Shards::Shards(std::vector<UnitLayout> units, const Strategy& strategy,
       pinned_(offloaded_ && strategy.pin_memory),
       whole_(
           strategy.KeepsWholeWeights(kernels.device().is_gpu(), group.size())),
+      matrix_type_(kernels.activation_type()),
       group_(group),
       replicas_(replicas),
       device_(kernels.device()),
@@ -61,6 +66,9 @@ Shards::Shards(std::vector<UnitLayout> units, const Strategy& strategy,
       own.trained = NewShard(flat.whole_size(), at::kFloat);
       own.trained_shard =
           own.trained.narrow(0, rank * flat.shard_size(), flat.shard_size());
+      if (matrix_type_ != at::kFloat && layouts_[unit].mostly_frozen()) {
+        own.rounded = OnDevice({flat.whole_size()}, matrix_type_);
+      }
       BindTrained(unit);
     } else {
       own.trained_shard = NewShard(flat.shard_size(), at::kFloat);
@@ -113,24 +121,30 @@ absl::Status Shards::LoadTrained(SourceOf source_of) {
 
 void Shards::BindTrained(size_t unit) {
   const UnitLayout& layout = layouts_[unit];
+  const Buffers& own = buffers_[unit];
   for (size_t i = 0; i < layout.trained.size(); ++i) {
-    layout.trained[i]->value = TrainedView(layout, i, buffers_[unit].trained);
+    Parameter& parameter = *layout.trained[i];
+    const bool rounded = own.rounded.defined() && IsMatrix(parameter);
+    parameter.value =
+        vectors_.contains(&parameter)
+            ? vectors_.at(&parameter)
+            : TrainedView(layout, i, rounded ? own.rounded : own.trained);
   }
 }
 
 void Shards::Prefetch(size_t unit) {
   Buffers& own = buffers_[unit];
   if (own.trained.defined()) return;
-  const auto start = [&](const at::Tensor& shard) {
-    at::Tensor whole =
-        OnDevice({shard.numel() * group_.size()}, shard.scalar_type());
+  const auto start = [&](const at::Tensor& shard, at::ScalarType type) {
+    at::Tensor whole = OnDevice({shard.numel() * group_.size()}, type);
     if (shard.numel() > 0) {
-      own.gathering.push_back(group_.AllGather(device_.Upload(shard), whole));
+      own.gathering.push_back(
+          group_.AllGather(device_.Upload(shard).to(type), whole));
     }
     return whole;
   };
-  own.frozen = start(own.frozen_shard);
-  own.trained = start(own.trained_shard);
+  own.frozen = start(own.frozen_shard, at::kByte);
+  own.trained = start(own.trained_shard, matrix_type_);
 }
 
 absl::Status Shards::Gather(size_t unit) {
@@ -244,11 +258,40 @@ absl::StatusOr<GradientTotals> Shards::FinishGradients() {
 }
 
 absl::Status Shards::PublishWeights() {
-  if (!whole_ || group_.size() == 1) return absl::OkStatus();
+  if (!whole_) {
+    return matrix_type_ == at::kFloat ? absl::OkStatus() : ShareVectors();
+  }
   for (const Buffers& own : buffers_) {
     if (own.trained.numel() == 0) continue;
     ABSL_RETURN_IF_ERROR(
         group_.AllGather(own.trained_shard, own.trained).Wait());
+    if (own.rounded.defined()) own.rounded.copy_(own.trained);
+  }
+  return absl::OkStatus();
+}
+
+// Each rank writes its parts among zeros, so the sum over the ranks is exact.
+absl::Status Shards::ShareVectors() {
+  std::vector<std::pair<const Slice*, int64_t>> places;
+  int64_t size = 0;
+  for (const Slice& slice : slices_) {
+    if (IsMatrix(*slice.parameter)) continue;
+    places.emplace_back(&slice, size);
+    size += slice.parameter->held_elements();
+  }
+  if (size == 0) return absl::OkStatus();
+  const at::Tensor sum = at::zeros({size}, optimizer_kernels_.device().id());
+  for (const auto& [slice, first] : places) {
+    if (slice->range.size() == 0) continue;
+    sum.narrow(0, first + slice->range.begin, slice->range.size())
+        .copy_(slice->weight);
+  }
+  ABSL_RETURN_IF_ERROR(group_.AllReduce(sum).Wait());
+  const at::Tensor all = device_.Upload(sum);
+  for (const auto& [slice, first] : places) {
+    const Parameter& parameter = *slice->parameter;
+    vectors_[&parameter] = all.narrow(0, first, parameter.held_elements())
+                               .view(parameter.held_shape());
   }
   return absl::OkStatus();
 }

@@ -9,12 +9,17 @@
 //
 // Every rank must make the same calls in the same order. A single rank, or one
 // that keeps whole weights, makes them too, and most of them then do nothing.
+//
+// Where activations are bf16, units are gathered in bf16 too, and a whole unit
+// that is mostly frozen keeps a bf16 copy. Only matrices are rounded: the model
+// sees gains, biases and other trained vectors in fp32.
 
 #ifndef TEMPER_SHARDING_RUNTIME_SHARDS_H_
 #define TEMPER_SHARDING_RUNTIME_SHARDS_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -116,6 +121,8 @@ class Shards {
     at::Tensor frozen;
     at::Tensor trained;
     std::vector<distributed::Pending> gathering;
+    // A copy of `trained` in bf16, if the unit keeps one.
+    at::Tensor rounded;
     // Defined from OpenGradients to ReduceGradients.
     at::Tensor gradient;
     // Whether `gradient_shard` holds anything of this step.
@@ -133,6 +140,7 @@ class Shards {
   at::Tensor NewShard(int64_t size, at::ScalarType type) const;
   at::Tensor OnDevice(at::IntArrayRef sizes, at::ScalarType type) const;
   void BindTrained(size_t unit);
+  absl::Status ShareVectors();
   void AddToSum(size_t unit, const at::Tensor& part);
   absl::Status CompleteReduction();
   // How many elements each rank owns, or zeros unless this rank is `root`.
@@ -143,12 +151,15 @@ class Shards {
   const bool offloaded_;
   const bool pinned_;
   const bool whole_;
+  const at::ScalarType matrix_type_;
   distributed::Group& group_;
   distributed::Group& replicas_;
   kernels::Device& device_;
   kernels::Kernels& optimizer_kernels_;
   std::vector<Buffers> buffers_;
   std::vector<Slice> slices_;
+  // The whole of each trained vector, if units are gathered in bf16.
+  std::map<const models::Parameter*, at::Tensor> vectors_;
   std::optional<Reduction> reduction_;
 };
 

@@ -22,6 +22,12 @@ struct UnitLayout {
   FlatLayout frozen_bytes;
   std::vector<models::Parameter*> trained;
   FlatLayout trained_floats;
+
+  // Whether a bf16 copy of the trained parameters is no larger than the frozen
+  // ones, as with an adapter.
+  bool mostly_frozen() const {
+    return 2 * trained_floats.whole_size() <= frozen_bytes.whole_size();
+  }
 };
 
 // Lays out the units of SelectUnits(tree) for `ranks` ranks. Requires a tree

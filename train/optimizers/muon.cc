@@ -49,16 +49,18 @@ at::Tensor WithUnitNorm(const at::Tensor& x, kernels::Kernels& kernels) {
   return Combine(1 / (std::sqrt(squares.Value()) + kEpsilon), x, 0, x);
 }
 
-// Newton-Schulz iteration, which takes every singular value to about 1.
+// Newton-Schulz iteration, which takes every singular value to about 1. It runs
+// in bf16 where activations are bf16, as Muon's authors run it.
 at::Tensor Orthogonalize(const at::Tensor& matrix, int steps,
                          kernels::Kernels& kernels) {
   const bool tall = matrix.size(0) > matrix.size(1);
   at::Tensor x = tall ? matrix.t().contiguous() : matrix;
-  x = WithUnitNorm(x, kernels);
+  x = WithUnitNorm(x, kernels).to(kernels.activation_type());
 
   const models::Pass pass{.kernels = &kernels};
   const auto times = [&](const at::Tensor& left, const kernels::Matrix& right) {
-    return pass.Matmul({{left, right}}, {.always_fp32 = true});
+    return pass.Matmul({{left, right}},
+                       {.always_fp32 = left.scalar_type() == at::kFloat});
   };
   for (int step = 0; step < steps; ++step) {
     const at::Tensor gram = times(x, kernels::Matrix(x).Transposed());
@@ -66,7 +68,7 @@ at::Tensor Orthogonalize(const at::Tensor& matrix, int steps,
         Combine(-4.7750, gram, 2.0315, times(gram, {gram}));
     x = Combine(3.4445, x, 1, times(factor, {x}));
   }
-  return tall ? x.t().contiguous() : x;
+  return (tall ? x.t().contiguous() : x).to(at::kFloat);
 }
 
 class Muon final : public Optimizer {

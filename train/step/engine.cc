@@ -56,6 +56,9 @@ class Engine::MicroBatchState final : public Head {
         rows, own_,
         [](const Document& row, int64_t) { return row.end - row.begin; });
     if (dropout && model_.num_experts > 0) pass_.router_log = &router_log_;
+    for (const int64_t boundary : batch.boundaries) {
+      router_log_.boundaries.push_back(boundary - own_.begin);
+    }
     if (dropout && batch.dropout) {
       pass_.dropout_keys = ToTensor(
           PerToken<int64_t>(rows, own_, [&](const Document& row, int64_t i) {

@@ -29,14 +29,14 @@ struct ExpertUse {
 // Follows one step on one rank.
 class LoadBalancing {
  public:
-  // The step has `tokens` in all, in `micro_batches`. The ranks of `context`
+  // The step has `tokens` in all, in `passes`. The ranks of `context`
   // share each of those.
   LoadBalancing(const models::Model& model, double coefficient, int64_t tokens,
-                int64_t micro_batches, distributed::Group& context);
+                int64_t passes, distributed::Group& context);
 
-  // Takes the log of this rank's part of a micro-batch, and sets the gradient
+  // Takes the log of this rank's part of a pass, and sets the gradient
   // in it. All ranks of `context` call it together.
-  absl::Status Add(int64_t micro_batch, models::RouterLog& log);
+  absl::Status Add(int64_t pass, models::RouterLog& log);
 
   // All ranks of `world` call it together.
   absl::StatusOr<ExpertUse> Finish(distributed::Group& world);

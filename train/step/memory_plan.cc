@@ -27,7 +27,19 @@ int64_t WholeBytes(const UnitLayout& unit) {
          kFloat * unit.trained_floats.whole_size();
 }
 
-// Follows the engine through one micro-batch, adding up what is held.
+// The size of a unit's trained parameters in the activation type.
+int64_t RoundedBytes(const MemoryPlanInput& input, const UnitLayout& unit) {
+  return (input.bf16_activations() ? 2 : kFloat) *
+         unit.trained_floats.whole_size();
+}
+
+data::BatchSize LargestPass(const MemoryPlanInput& input) {
+  if (input.pass_tokens == 0) return input.largest;
+  return {std::max(input.pass_tokens, input.largest.tokens),
+          input.micro_batches * input.largest.targets};
+}
+
+// Follows the engine through one pass, adding up what is held.
 class Timeline {
  public:
   Timeline(const MemoryPlanInput& input, const std::vector<UnitLayout>& units,
@@ -46,7 +58,8 @@ class Timeline {
                               .bf16 = input.bf16,
                               .whole_weights = whole,
                               .context_ranks = input.context_ranks});
-    const data::BatchSize size = chunked ? input.largest_chunk : input.largest;
+    const data::BatchSize size =
+        chunked ? input.largest_chunk : LargestPass(input);
     tokens_ = sharding::PaddedRows(size.tokens, input.context_ranks);
     targets_ = std::min(size.targets, tokens_);
     if (chunked && size.tokens < input.largest.tokens) {
@@ -65,7 +78,7 @@ class Timeline {
   }
 
  private:
-  // In bytes for the whole micro-batch.
+  // In bytes for the whole pass.
   models::Footprint FootprintOf(size_t stage) const {
     // A GPU saves activations without converting them.
     const int64_t saved_bytes = input_.bf16 && !input_.on_gpu ? 2 : kFloat;
@@ -78,7 +91,7 @@ class Timeline {
 
   // Converts a size in fp32 to the size in the activation type.
   int64_t Activations(int64_t bytes) const {
-    return input_.on_gpu && input_.bf16 ? bytes / 2 : bytes;
+    return input_.bf16_activations() ? bytes / 2 : bytes;
   }
 
   // A GPU matmul needs a converted copy of a matrix stored in another type.
@@ -88,6 +101,7 @@ class Timeline {
     int64_t elements = 0;
     for (const models::Parameter* parameter : parameters) {
       if (!input_.on_gpu || parameter->held_dtype() == type) continue;
+      if (parameter->trainable && !whole_) continue;
       elements = std::max(elements, parameter->spec.elements());
     }
     return Activations(kFloat * elements);
@@ -107,13 +121,16 @@ class Timeline {
 
   void Gather(const ScheduleEntry& entry) {
     for (const size_t unit : entry.units) {
-      Hold(absl::StrCat("unit ", unit), whole_ ? 0 : WholeBytes(units_[unit]));
+      Hold(absl::StrCat("unit ", unit),
+           whole_ ? 0
+                  : units_[unit].frozen_bytes.whole_size() +
+                        RoundedBytes(input_, units_[unit]));
     }
   }
 
   int64_t GradientBytes(size_t unit) const {
     const bool in_place = input_.strategy.SumsGradientsInPlace(
-        input_.on_gpu, input_.shard_ranks, /*first=*/!input_.accumulates);
+        input_.on_gpu, input_.shard_ranks, /*first=*/input_.micro_batches == 1);
     return in_place ? 0 : kFloat * units_[unit].trained_floats.whole_size();
   }
 
@@ -214,6 +231,9 @@ void AddUnit(const MemoryPlanInput& input, const UnitLayout& unit, bool whole,
   plan.units.push_back({unit.path.empty() ? "root" : unit.path, bytes, kept});
   plan.mapped_bytes += mapped;
   plan.weight_bytes += kept - mapped;
+  if (whole && input.bf16_activations() && unit.mostly_frozen()) {
+    plan.weight_bytes += RoundedBytes(input, unit);
+  }
 }
 
 // Of a mapped embedding that is not also the head, only the rows that are
@@ -280,7 +300,8 @@ MemoryPlan WithGeneration(const MemoryPlanInput& input, bool whole,
   int64_t gathered = 0;
   int64_t packed = 0;
   for (const models::Parameter& parameter : input.built->parameters.all()) {
-    if (!whole) gathered += parameter.held_bytes();
+    const bool rounded = parameter.trainable && input.bf16_activations();
+    if (!whole) gathered += parameter.held_bytes() / (rounded ? 2 : 1);
     if (!input.on_gpu && !parameter.source.storage.is_int8() &&
         parameter.product != models::Parameter::Product::kNone) {
       packed += parameter.held_bytes();
@@ -330,6 +351,22 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryPlanInput& input) {
   }
   return input.answers > 0 ? WithGeneration(input, whole, plan)
                            : Judged(input, whole, plan);
+}
+
+absl::StatusOr<int64_t> ChoosePassTokens(MemoryPlanInput input, int64_t limit) {
+  if (!input.on_gpu || input.micro_batches == 1 || input.audio_positions > 0) {
+    return 0;
+  }
+  // The plan is an estimate, and a run that would fit must not fail for the
+  // sake of speed.
+  input.machine_bytes -= input.machine_bytes / 10;
+  int64_t& tokens = input.pass_tokens;
+  for (tokens = std::min(limit, input.micro_batches * input.largest.tokens);
+       tokens > 0; tokens /= 2) {
+    ABSL_ASSIGN_OR_RETURN(const bool fits, Fits(input));
+    if (fits) return tokens;
+  }
+  return 0;
 }
 
 absl::StatusOr<std::string> AdviseOnMemory(const MemoryPlanInput& input) {

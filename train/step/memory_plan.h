@@ -20,8 +20,10 @@ struct MemoryPlanInput {
   sharding::Strategy strategy;
   int shard_ranks = 1;
   int context_ranks = 1;
-  // Whether a rank runs several micro-batches a step.
-  bool accumulates = false;
+  // How many a rank runs in a step.
+  int64_t micro_batches = 1;
+  // The most tokens of a pass that joins micro-batches, or 0 if none does.
+  int64_t pass_tokens = 0;
   bool recompute = false;
   bool bf16 = false;
   bool on_gpu = false;
@@ -41,6 +43,7 @@ struct MemoryPlanInput {
   int64_t machine_bytes = 0;
 
   bool offloads() const { return strategy.Offloads(on_gpu); }
+  bool bf16_activations() const { return on_gpu && bf16; }
 };
 
 struct MemoryPlan {
@@ -81,6 +84,10 @@ struct MemoryPlan {
 };
 
 absl::StatusOr<MemoryPlan> PlanMemory(const MemoryPlanInput& input);
+
+// Returns the `pass_tokens` with which the run still has memory to spare: at
+// most `limit`, and 0 where joining micro-batches would not help.
+absl::StatusOr<int64_t> ChoosePassTokens(MemoryPlanInput input, int64_t limit);
 
 // For a run that does not fit, returns sentences that say what would.
 absl::StatusOr<std::string> AdviseOnMemory(const MemoryPlanInput& input);

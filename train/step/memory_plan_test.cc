@@ -58,7 +58,7 @@ TEST_F(MemoryPlanTest, FrozenWeightsAreMappedOnceAMachine) {
 
 TEST_F(MemoryPlanTest, FollowsTheEngineInChunkingAndAccumulating) {
   const int64_t in_place = Plan().working_bytes;
-  input_.accumulates = true;
+  input_.micro_batches = 2;
   EXPECT_GT(Plan().working_bytes, in_place);
 
   const auto few = BuildFixture("llama", "layers.0.input_layernorm");
@@ -66,6 +66,22 @@ TEST_F(MemoryPlanTest, FollowsTheEngineInChunkingAndAccumulating) {
   const int64_t chunked = Plan().working_bytes;
   input_.largest_chunk = input_.largest;
   EXPECT_GT(Plan().working_bytes, 4 * chunked);
+}
+
+TEST_F(MemoryPlanTest, AGpuJoinsMicroBatchesAsFarAsMemoryAllows) {
+  input_.micro_batches = 8;
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 16384)), 0);
+  input_.on_gpu = true;
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 16384)), 16384);
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 1 << 20)), 8 * 4096);
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 0)), 0);
+
+  input_.pass_tokens = 8192;
+  input_.machine_bytes = (Plan().needed_bytes + 9) * 10 / 9;
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 16384)), 8192);
+  input_.pass_tokens = 0;
+  input_.machine_bytes = Plan().needed_bytes;
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 16384)), 0);
 }
 
 TEST_F(MemoryPlanTest, AdvisesTheSmallestChangeThatFits) {

@@ -1,14 +1,23 @@
 #include "train/step/step_runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "io/progress.h"
+#include "train/step/passes.h"
 
 namespace temper::train {
 
 Totals StepRunner::NoTotals() const {
   const std::vector<double> zeros(objective_.num_sums());
   return {.sums = zeros, .counts = zeros};
+}
+
+absl::StatusOr<std::vector<Batch>> StepRunner::Load(DataLoader& loader,
+                                                    int64_t step) {
+  absl::StatusOr<std::vector<Batch>> loaded = loader.Step(step);
+  ABSL_RETURN_IF_ERROR(rank_.ShareError(loaded.status()));
+  return JoinMicroBatches(*std::move(loaded), pass_tokens_, rank_.data());
 }
 
 absl::Status StepRunner::Count(const std::vector<Batch>& batches,
@@ -36,12 +45,10 @@ absl::Status StepRunner::Count(const std::vector<Batch>& batches,
 absl::Status StepRunner::AddStep(DataLoader& loader, int64_t step,
                                  std::optional<RandomKey> dropout,
                                  absl::Span<double> reference, Totals& totals) {
-  const absl::StatusOr<std::vector<Batch>> loaded = loader.Step(step);
-  ABSL_RETURN_IF_ERROR(rank_.ShareError(loaded.status()));
-  const std::vector<Batch>& batches = *loaded;
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Batch> batches, Load(loader, step));
   ABSL_RETURN_IF_ERROR(Count(batches, totals));
 
-  // A row of sums for each micro-batch, which only its own ranks fill.
+  // A row of sums for each pass, which only its own ranks fill.
   const size_t metrics = totals.sums.size();
   const size_t ranks = rank_.data().size();
   std::vector<double> table(batches.size() * ranks * metrics);
@@ -105,7 +112,7 @@ absl::StatusOr<std::vector<double>> StepRunner::ComputeReference(
   io::Progress progress(
       {.label = "Reference", .total = steps, .enabled = rank_.leads()});
   for (int64_t step = 1; step <= steps; ++step) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Batch> batches, loader.Step(step));
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Batch> batches, Load(loader, step));
     for (const Batch& batch : batches) {
       ABSL_RETURN_IF_ERROR(rank_.CheckInterrupted());
       ABSL_RETURN_IF_ERROR(engine_.Evaluate(

@@ -2,7 +2,7 @@
 // Metrics are summed in micro-batch order, whichever ranks ran them.
 //
 // Each method returns Cancelled on every rank once any has been asked to stop.
-// Train and Evaluate share data loading errors among all ranks.
+// An error in loading data is shared among all ranks.
 
 #ifndef TEMPER_TRAIN_STEP_STEP_RUNNER_H_
 #define TEMPER_TRAIN_STEP_STEP_RUNNER_H_
@@ -39,12 +39,15 @@ struct Totals {
 
 class StepRunner {
  public:
+  // `pass_tokens` is the limit of JoinMicroBatches.
   StepRunner(const runtime::Rank& rank, Engine& engine,
-             const Objective& objective, double router_aux_loss_coef = 0)
+             const Objective& objective, double router_aux_loss_coef = 0,
+             int64_t pass_tokens = 0)
       : rank_(rank),
         engine_(engine),
         objective_(objective),
-        router_aux_loss_coef_(router_aux_loss_coef) {}
+        router_aux_loss_coef_(router_aux_loss_coef),
+        pass_tokens_(pass_tokens) {}
 
   // Accumulates the gradients of a step. `reference` is what ComputeReference
   // returned for `loader`, if the objective needs it.
@@ -59,6 +62,8 @@ class StepRunner {
   absl::StatusOr<std::vector<double>> ComputeReference(DataLoader& loader);
 
  private:
+  // Returns this rank's passes of a step.
+  absl::StatusOr<std::vector<Batch>> Load(DataLoader& loader, int64_t step);
   // Adds a step to `totals`, and trains on it if there is a `dropout` key.
   absl::Status AddStep(DataLoader& loader, int64_t step,
                        std::optional<RandomKey> dropout,
@@ -70,6 +75,7 @@ class StepRunner {
   Engine& engine_;
   const Objective& objective_;
   const double router_aux_loss_coef_;
+  const int64_t pass_tokens_;
 };
 
 // Returns how many of a loader's steps StepRunner::ComputeReference runs.
