@@ -3,6 +3,9 @@
 Rank 16 on all seven projections, in bf16, on one GPU. A step is four micro-batches
 of two rows. Both sides get the same weights, adapter and rows. The first two steps
 are not timed, and their losses and gradient norms must agree.
+
+Except at 8B, Temper alone then trains on short rows, one to a micro-batch, and
+samples many answers at once.
 """
 
 import argparse
@@ -15,6 +18,7 @@ import string
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +27,8 @@ HERE = Path(__file__).resolve().parent
 TOKENIZER = HERE.parents[1] / "regression/cases/data/timed_model"
 ROWS_A_STEP = 8
 UNTIMED_STEPS = 2
+SHORT_ROWS_A_STEP = 32
+ANSWERS = 256
 # With random weights the loss hardly depends on the layers, but the norm does.
 TOLERANCES = {"lm loss": 0.002, "grad-norm": 0.03}
 
@@ -31,7 +37,7 @@ Json = dict[str, Any]
 SIZES = ["vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers"]
 SIZES += ["num_attention_heads", "num_key_value_heads", "head_dim"]
 SHAPES = {
-    "tiny": [320, 64, 128, 2, 4, 2, 16],
+    "tiny": [512, 64, 128, 2, 4, 2, 16],
     "0.6B": [151936, 1024, 3072, 28, 16, 8, 128],
     "8B": [151936, 4096, 12288, 36, 32, 8, 128],
 }
@@ -85,9 +91,9 @@ def parse(lines: str) -> list[Json]:
     return [json.loads(line) for line in lines.splitlines() if line.startswith("{")]
 
 
-def show(name: str, steps: list[Json], tokens: int) -> tuple[float, float]:
+def show(name: str, steps: list[Json]) -> tuple[float, float]:
     """Prints a contestant's figures, and returns its speed and its peak."""
-    speeds = [tokens / step["iteration-time"] for step in steps[UNTIMED_STEPS:]]
+    speeds = [step["tokens"] / step["iteration-time"] for step in steps[UNTIMED_STEPS:]]
     speed = statistics.median(speeds)
     peak = max(step["mem-max-allocated-bytes"] for step in steps) / 2**30
     print(
@@ -109,10 +115,11 @@ def compare(folder: Path, arguments: argparse.Namespace) -> None:
     ours = parse((folder / "run/metrics.jsonl").read_text())
     if any(step["tokens"] != tokens for step in ours):
         raise SystemExit(f"A step did not have {tokens} tokens.")
-    speed, peak = show("Temper", ours, tokens)
+    speed, peak = show("Temper", ours)
 
     theirs = parse(output_of(*peer, "train", folder))
-    peer_speed, peer_peak = show("Transformers with PEFT", theirs, tokens)
+    theirs = [step | {"tokens": tokens} for step in theirs]
+    peer_speed, peer_peak = show("Transformers with PEFT", theirs)
     memory = f", in {peak / peer_peak:.0%} of the memory" if peer_peak else ""
     print(f"Temper has {speed / peer_speed:.2f} times the speed{memory}.")
     for metric, tolerance in TOLERANCES.items():
@@ -122,6 +129,37 @@ def compare(folder: Path, arguments: argparse.Namespace) -> None:
         print(f"{metric} differs by {', '.join(f'{gap:.1e}' for gap in gaps)}.")
         if not all(gap <= tolerance for gap in gaps):
             raise SystemExit(f"That is more than {tolerance}.")
+
+
+def train_on_short_rows(folder: Path, arguments: argparse.Namespace) -> None:
+    tokens = arguments.tokens // 8
+    output_of(
+        arguments.trainer,
+        "train",
+        folder / "config.yaml",
+        f"output_dir={folder / 'short'}",
+        f"cutoff_len={tokens}",
+        "micro_batch_size=1",
+        f"global_batch_size={SHORT_ROWS_A_STEP}",
+    )
+    steps = parse((folder / "short/metrics.jsonl").read_text())
+    show(f"Temper on rows of {tokens} tokens", steps)
+
+
+def sample(folder: Path, arguments: argparse.Namespace) -> None:
+    """A run of one token an answer is subtracted, for the time to start."""
+    prompts = folder / "prompts.jsonl"
+    prompts.write_text("".join(f'{{"prompt": "{i}"}}\n' for i in range(ANSWERS)))
+    command = [arguments.trainer, "generate", str(folder / "run/run.yaml")]
+    command += [f"prompts={prompts}", "temperature=1"]
+    seconds, tokens = [], []
+    for length in [1, arguments.tokens // 8]:
+        start = time.monotonic()
+        answers = parse(output_of(*command, f"max_new_tokens={length}"))
+        seconds.append(time.monotonic() - start)
+        tokens.append(sum(len(answer["generated_tokens"]) for answer in answers))
+    speed = (tokens[1] - tokens[0]) / (seconds[1] - seconds[0])
+    print(f"Temper sampling {ANSWERS} answers: {speed:,.0f} tokens/s", flush=True)
 
 
 def main() -> None:
@@ -137,6 +175,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         prepare(Path(folder), arguments)
         compare(Path(folder), arguments)
+        if arguments.shape != "8B":
+            train_on_short_rows(Path(folder), arguments)
+            sample(Path(folder), arguments)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,13 @@ On any machine with a driver, PyTorch 2.11 for CUDA 13 and Transformers:
   tar -xf temper-gpu-check.tar.gz
   python3 temper-gpu-check/tools/gpu/check.py run report.md
 
-That takes under eight minutes and goes on after a failure. Without a GPU it runs
-what needs none, and says so.
+That takes under eight minutes, runs what matters most first, and goes on after a
+failure. Without a GPU it runs what needs none, and says so.
 """
 
 import argparse
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -27,13 +28,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TEST_SECONDS = 190
-ALL_SECONDS = 470
-RUN_PARTS = 5
+RUN_PARTS = 10
+KERNEL_TESTS = "*GpuKernelsTest*:GpuRoundingTest*"
+RUN_TESTS = "*GpuBuildTest*:*GpuRunsTest*:*GpuFamiliesTest*"
 SHOWN_CHARACTERS = 6000
 # These are about the speed or the bf16 instructions of a CPU.
 # In the last two, rounding can change a sampled token, and so all later steps.
 CPU_CASES = {"bf16", "int8", "timed", "distill", "grpo"}
+
+Commands = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,13 @@ def link_pytorch() -> tuple[str, list[str]]:
     """Points the programs at this Python's PyTorch. Returns its version and GPUs."""
     import torch
 
+    wanted = (ROOT / "torch_version.txt").read_text().strip()
+    if str(torch.__version__) != wanted:
+        raise SystemExit(
+            f"The bundle needs PyTorch {wanted}, but this Python has "
+            f"{torch.__version__}. Install that build, or pack the bundle again with "
+            "LIBTORCH_ROOT set to this one."
+        )
     link = ROOT / "wheels"
     link.unlink(missing_ok=True)
     link.symlink_to(Path(torch.__file__).parents[1])
@@ -91,49 +101,59 @@ def link_pytorch() -> tuple[str, list[str]]:
     return torch.__version__, [torch.cuda.get_device_name(i) for i in range(count)]
 
 
-def tests(gpus: int) -> tuple[dict[str, list[str]], list[Result]]:
-    """Returns the commands that can run here, and the steps that cannot."""
+def gpu_test(pattern: str) -> list[str]:
+    return ["tools/gpu_test", "--gtest_brief=1", f"--gtest_filter={pattern}"]
 
-    def only(pattern: str) -> list[str]:
-        return ["tools/gpu_test", "--gtest_brief=1", f"--gtest_filter={pattern}"]
 
-    kernels = only("*GpuKernelsTest*:GpuRoundingTest*")
-    commands = {
-        "kernels": kernels,
-        # Its ranks are threads, which a kernel loaded on first use could deadlock.
-        "collectives": ["env", "CUDA_MODULE_LOADING=EAGER", *only("*CollectivesTest*")],
-    }
+def essential_tests() -> Commands:
+    commands = {"kernels": gpu_test(KERNEL_TESTS)}
     for part in range(RUN_PARTS):
         share = ["env", f"GTEST_TOTAL_SHARDS={RUN_PARTS}", f"GTEST_SHARD_INDEX={part}"]
-        commands[f"runs, part {part + 1}"] = share + only(
-            "*GpuBuildTest*:*GpuRunsTest*"
-        )
-    missing = []
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which(
-        "/usr/local/cuda/bin/compute-sanitizer"
-    )
+        commands[f"runs, part {part + 1}"] = share + gpu_test(RUN_TESTS)
+    # Its ranks are threads, which a kernel loaded on first use could deadlock.
+    eager = ["env", "CUDA_MODULE_LOADING=EAGER"]
+    return commands | {"collectives": eager + gpu_test("*CollectivesTest*")}
+
+
+def sanitizer_tests(sanitizer: str) -> Commands:
+    commands = {}
     for tool in ["memcheck", "racecheck", "synccheck"]:
-        name = f"kernels under {tool}"
-        if not gpus or not sanitizer:
-            lacking = "compute-sanitizer" if gpus else "GPU"
-            missing.append(Result(name, f"not run: there is no {lacking}"))
-            continue
         # Without its cache, each tensor has bounds that the sanitizer knows.
         command = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", sanitizer, "--tool", tool]
         command += ["--error-exitcode", "1", "--kernel-name", "kns=temper"]
         command += ["--report-api-errors", "no"] if tool == "memcheck" else []
-        commands[name] = command + kernels
+        commands[f"kernels under {tool}"] = command + gpu_test(KERNEL_TESTS)
+    return commands
+
+
+def golden_cases(gpus: int) -> Commands:
+    commands = {}
     for config in sorted(ROOT.glob("regression/cases/*/model_config.yaml")):
-        case = config.parent
+        case = config.parent.relative_to(ROOT)
         if case.name not in CPU_CASES:
-            command = [
-                "regression/run_case",
-                "tools/trainer",
-                str(case.relative_to(ROOT)),
-            ]
             name = f"golden case {case.name}" + ("" if gpus else " (on the CPU)")
+            command = ["regression/run_case", "tools/trainer", str(case)]
             commands[name] = command + ([f"--gpus={gpus}"] if gpus else [])
-    return commands, missing
+    return commands
+
+
+def benchmark(shape: str, *options: str) -> Commands:
+    script = [sys.executable, "tools/gpu/benchmark.py", "--trainer=tools/trainer"]
+    return {f"benchmark {shape}": [*script, shape, *options]}
+
+
+def phases(gpus: int, sanitizer: str | None) -> list[tuple[int, Commands]]:
+    """Returns the commands that run together, and the second by which they must end."""
+    if not gpus:
+        tiny = benchmark("tiny", "--device=cpu", "--tokens=128")
+        return [(120, essential_tests()), (220, tiny), (470, golden_cases(0))]
+    sanitized = sanitizer_tests(sanitizer) if sanitizer else {}
+    return [
+        (120, essential_tests()),
+        (220, benchmark("0.6B")),
+        (330, sanitized | golden_cases(gpus)),
+        (470, benchmark("8B")),
+    ]
 
 
 def write_report(path: Path, heading: str, results: list[Result]) -> None:
@@ -158,26 +178,18 @@ def run(report: Path, slowness: float) -> bool:
     print(heading, flush=True)
     # Golden values that hold ATen's own bits were recorded with another LibTorch.
     os.environ["TEMPER_PLATFORM"] = "pytorch-wheel"
-    commands, results = tests(len(gpus))
-    deadline = start + slowness * TEST_SECONDS
+    path = os.environ["PATH"] + ":/usr/local/cuda/bin"
+    sanitizer = shutil.which("compute-sanitizer", path=path)
+    results = []
+    if not gpus or not sanitizer:
+        lacking = "compute-sanitizer" if gpus else "GPU"
+        results.append(Result("sanitizers", f"not run: there is no {lacking}"))
     # Each process takes about half a GiB of the GPU, and mostly waits for itself.
     with ThreadPoolExecutor(min(12, len(os.sched_getaffinity(0)))) as pool:
-        results += pool.map(
-            lambda name: attempt(name, commands[name], deadline), commands
-        )
-    write_report(report, heading, results)
-
-    for shape in ["0.6B", "8B"] if gpus else ["tiny"]:
-        command = [
-            sys.executable,
-            "tools/gpu/benchmark.py",
-            shape,
-            "--trainer=tools/trainer",
-        ]
-        command += [] if gpus else ["--device=cpu", "--tokens=128"]
-        deadline = start + slowness * ALL_SECONDS
-        results.append(attempt(f"benchmark {shape}", command, deadline))
-        write_report(report, heading, results)
+        for seconds, commands in phases(len(gpus), sanitizer):
+            deadlines = itertools.repeat(start + slowness * seconds)
+            results += pool.map(attempt, commands, commands.values(), deadlines)
+            write_report(report, heading, results)
     failures = sum("FAILED" in result.verdict for result in results)
     print(f"{failures} failed, in {time.monotonic() - start:.0f} s. See {report}.")
     return failures == 0
