@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Usage: packaging/check.sh archive|clone|conda|workspace
+# Usage: packaging/check.sh archive|clone|conda|gpu_check|wheel|workspace
 #
-# Installs Temper in one of the ways of docs/install.md, and uses it from a
-# scratch folder.
+# Installs Temper in one of the ways of docs/install.md, or as the bundle of the
+# GPU check, and uses it from a scratch folder.
 set -euo pipefail
 shopt -s inherit_errexit
 
@@ -51,6 +51,41 @@ check_conda() {
   use without_cache "$scratch/env/bin/temper"
 }
 
+# The environments are made from this machine's Python, which is not in the cache.
+check_wheel() {
+  local wheel torch
+  wheel=$(tools/bazel run --config=cuda //packaging:wheel -- "$scratch")
+  cd "$scratch"
+  python3 -m venv with-pip
+  with-pip/bin/pip install --quiet "$wheel" uv==0.9.5
+  use without_cache with-pip/bin/temper
+
+  # This one borrows PyTorch from the first, and has none until then.
+  with-pip/bin/uv venv --quiet --python with-pip/bin/python "with uv"
+  with-pip/bin/uv pip install --quiet --no-cache --python "with uv" --no-deps "$wheel"
+  { "with uv/bin/temper" --version 2>&1 || true; } | grep 'environment has none'
+  torch=$(echo "$scratch"/with-pip/lib/*/site-packages/torch)
+  echo "${torch%/*}" >"$(echo "with uv"/lib/*/site-packages)/pytorch.pth"
+  without_cache "with uv/bin/temper" train reference/run.yaml output_dir=again
+
+  sed -i "s/+cu[0-9]*'/+cpu'/" "$torch/version.py"
+  { with-pip/bin/temper --version 2>&1 || true; } | grep 'environment has .*+cpu'
+}
+
+# Without a GPU, the bundle runs every step that needs none.
+check_gpu_check() {
+  tools/gpu/check.py pack "$scratch/bundle.tar.gz"
+  cd "$scratch"
+  tar -xf bundle.tar.gz
+  python3 -m venv env
+  env/bin/pip install --quiet "torch==$(cut -d + -f 1 temper-gpu-check/torch_version.txt)" \
+    "$(grep -o 'transformers==.*' "$root/third_party/envs/peer.txt")"
+  without_cache env/bin/python temper-gpu-check/tools/gpu/check.py run report.md || {
+    cat report.md
+    return 1
+  }
+}
+
 # Runs in a subshell, so that the clone's Bazel server and outputs go with it.
 check_clone() (
   git clone --quiet "file://$root" "$scratch/clone"
@@ -70,5 +105,5 @@ check_workspace() (
   fi
 )
 
-"check_${1:?usage: packaging/check.sh archive|clone|conda|workspace}"
-echo "The $1 works."
+"check_${1:?usage: packaging/check.sh archive|clone|conda|gpu_check|wheel|workspace}"
+echo "The check of $1 passed."

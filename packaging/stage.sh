@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What archive.sh and conda.sh share. Source it with their arguments:
+# What archive.sh, conda.sh and wheel.sh share. Source it with their arguments:
 #   TRAINER ARROW_MODULE [OUTPUT_FOLDER]
 #
 # It leaves bin/temper and its module in $stage, a folder in the scratch folder
@@ -33,4 +33,45 @@ package_field() {
   ((${#records[@]} > 0)) || return 0
   { grep -l "\"lib/${2##*/}\"" "${records[@]}" || true; } |
     xargs -r sed -n -E "s/^ *\"$1\": \"(.*)\",?$/\1/p"
+}
+
+# Usage: carry_libraries LIBRARY...
+# Copies them into lib/, and their licences into share/licenses.
+carry_libraries() {
+  local library copy package record wheel
+  mkdir "$stage/share/licenses"
+  for library in "$@"; do
+    copy="$stage/lib/${library##*/}"
+    install "$library" "$copy"
+    # shellcheck disable=SC2016
+    [[ $(patchelf --print-rpath "$copy") =~ ^(\$ORIGIN(/\.?)?)?$ ]] ||
+      patchelf --force-rpath --set-rpath '$ORIGIN' "$copy"
+    # ldd shows one name of a library that has two: libgomp is a link to libomp.
+    find -L "${library%/*}" -maxdepth 1 -samefile "$library" ! -name "${library##*/}" \
+      -exec sh -c 'ln -sfn "$0" "$1/${2##*/}"' "${library##*/}" "$stage/lib" {} \;
+    package=$(package_field extracted_package_dir "$library")
+    if [[ $library == */site-packages/* ]]; then
+      # A wheel's record lists its files.
+      record=$(grep -l "/${library##*/}," "${library%%/site-packages/*}"/site-packages/*/RECORD)
+      wheel=$(basename "${record%.dist-info/*}")
+      mkdir -p "$stage/share/licenses/$wheel"
+      find "${record%/*}" -type f \( -iname 'licen[cs]e*' -o -name 'NOTICE*' \) \
+        -exec cp -t "$stage/share/licenses/$wheel" {} +
+    elif [[ -d $package/info/licenses ]]; then
+      cp -rT "$package/info/licenses" "$stage/share/licenses/${package##*/}"
+    elif [[ -d ${library%/lib/*}/share/licenses ]]; then
+      cp -rT "${library%/lib/*}/share/licenses" "$stage/share/licenses"
+    fi
+  done
+}
+
+# Usage: check_nothing_else_is_loaded [FOLDER]
+# Apart from the C library and the GPU's driver, nothing may come from this
+# machine, which the user's need not resemble. Libraries in FOLDER are allowed.
+check_nothing_else_is_loaded() {
+  if ldd "$stage"/bin/* "$stage/lib/${built[1]##*/}" | grep '=>' |
+    grep -vF -e "$stage/" -e "${1:-$stage/}" |
+    grep -vE '\slib(c|cuda|dl|m|pthread|resolv|rt|util)\.so' >&2; then
+    fail "the package would lack these libraries."
+  fi
 }
