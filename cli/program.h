@@ -8,7 +8,7 @@
 
 namespace temper::cli {
 
-inline constexpr std::string_view kVersion = "0.1.0";
+inline constexpr std::string_view kVersion = "0.2.0";
 
 // Returns what the user typed to start it, such as "temper".
 std::string ProgramName();

@@ -58,6 +58,8 @@ class ReleaseTest : public ::testing::TestWithParam<fs::path> {
  protected:
   ReleaseTest() { bench_.Copy(fs::absolute(GetParam()), ""); }
 
+  bool IsFirstRelease() const { return GetParam().filename() == "0.1.0"; }
+
   json FirstLine(const Words& words) const {
     const Outcome outcome = bench_.RunBare(words);
     EXPECT_TRUE(Exited(outcome, 0));
@@ -77,8 +79,10 @@ class ReleaseTest : public ::testing::TestWithParam<fs::path> {
                   Pointwise(DoubleNear(kTolerance), Column(expected, name)))
           << name;
     }
-    EXPECT_NEAR(steps.back()["eval loss"], expected.back()["eval loss"],
-                kTolerance);
+    for (const auto& [name, value] : expected.back().items()) {
+      if (!name.starts_with("eval ")) continue;
+      EXPECT_NEAR(steps.back().at(name), value, kTolerance) << name;
+    }
     for (const fs::path& file : Must(io::ListFolder(bench_.Path(stored)))) {
       const fs::path twin = bench_.Path(run) / file.filename();
       EXPECT_TRUE(io::IsFolder(file) || io::IsFile(twin)) << twin;
@@ -122,12 +126,26 @@ TEST_P(ReleaseTest, ItsCommandsAndTheirFieldsRemain) {
   const json plan = FirstLine({"plan", run, "format=json"});
   ExpectFields(plan, {"peak_bytes"});
   ExpectFields(plan.at("units").at(0), {"name", "bytes"});
+  if (IsFirstRelease()) return;
+
+  for (const char* command : {"init", "serve", "export", "distill"}) {
+    EXPECT_TRUE(Exited(bench_.RunBare({command, "--help"}), 0));
+  }
+  ExpectFields(plan, {"cache_bytes", "packed_bytes", "pass_tokens"});
+  ExpectFields(FirstLine({"eval", "grpo/run.yaml"}),
+               {"exact_match", "intervals", "scored"});
+  ExpectFields(FirstLine({"eval", "classifier/run.yaml"}), {"accuracy", "f1"});
+  EXPECT_THAT(bench_.RunBare({"report", "grpo"}).out,
+              ::testing::HasSubstr("reward-std"));
 }
 
 TEST_P(ReleaseTest, ItsRunsRepeatResumeAndAreKnownAsFinished) {
-  for (const std::string run : {"full", "lora", "dpo"}) {
+  Words runs = {"full", "lora", "dpo"};
+  if (!IsFirstRelease()) runs = runs + Words{"classifier", "grpo"};
+  for (const std::string& run : runs) {
     SCOPED_TRACE(run);
-    const Words job = {run == "dpo" ? "dpo" : "train", run + "/run.yaml"};
+    const Words job = {run == "dpo" || run == "grpo" ? run : "train",
+                       run + "/run.yaml"};
     ASSERT_TRUE(
         Exited(bench_.RunBare(job + Words{"output_dir=again-" + run}), 0));
     ExpectLikeStored("again-" + run, run);

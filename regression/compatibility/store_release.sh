@@ -25,6 +25,7 @@ cat >shape/config.json <<'END'
 END
 head -n 6 "$root/regression/cases/data/chats.jsonl" >chats.jsonl
 head -n 4 "$root/regression/cases/data/pairs.jsonl" >pairs.jsonl
+head -n 6 "$root/regression/cases/data/labelled.jsonl" >labelled.jsonl
 
 common=(train_dataset=chats.jsonl device=cpu bf16=false threads=1 micro_batch_size=2 learning_rate=0.02)
 "$trainer" train "${common[@]}" model=shape init_config=random max_steps=1 output_dir=base
@@ -35,6 +36,12 @@ common+=(model=base eval_dataset=chats.jsonl max_steps=5 save_steps=3)
   peft_config='{name: lora, r: 2, lora_dropout: 0.1, modules_to_save: lm_head}'
 "$trainer" dpo "${common[@]}" output_dir=dpo peft_config='{name: lora, r: 2, use_dora: true}' \
   optim_config=muon train_dataset=pairs.jsonl eval_dataset=pairs.jsonl
+"$trainer" train "${common[@]}" output_dir=classifier model_class=cls peft_config='{name: lora, r: 2}' \
+  train_dataset=labelled.jsonl eval_dataset=labelled.jsonl
+# Its checkpoint falls between two iterations, so it holds samples.
+"$trainer" grpo "${common[@]}" output_dir=grpo peft_config='{name: lora, r: 2}' num_iterations=2 \
+  num_generations=4 max_completion_length=4 rewards='[{name: regex, pattern: "[a-m]"}]' \
+  eval_metrics='[exact_match]' eval_steps=3 max_new_tokens=4
 
 mkdir case
 cat >case/model_config.yaml <<'END'

@@ -1,0 +1,159 @@
+# To repeat this run: trainer sft run.yaml output_dir=NEW_FOLDER
+# Memory: about 200.2 MiB
+config_version: 1
+seed: 42
+model: base
+model_revision: main
+model_class: llm
+init_config:
+  name: init_on_default
+peft_config:
+  name: lora
+  r: 2
+  lora_alpha: 16.0
+  lora_dropout: 0.1
+  target_modules: [all]
+  target_parameters: []
+  exclude_modules: []
+  layers_to_transform: []
+  layers_pattern: []
+  rank_pattern: {}
+  alpha_pattern: {}
+  use_rslora: false
+  use_dora: false
+  modules_to_save: [lm_head]
+  trainable_token_indices: []
+  init_lora_weights: "true"
+  adapter_name_or_path: []
+  fold_scales: false
+  export_dir: null
+  export_size: 5.0
+  infer_dtype: auto
+  merge_base: dequantized
+  merge_rounding: stochastic
+quant_config: null
+adapter: null
+mtp_num_layers: 0
+trust_remote_code: false
+custom_chat_template: null
+chat_template_kwargs: null
+template_date: "2026-12-31T12:23:57"
+train_on: all
+default_system: null
+special_tokens_in_messages: text
+add_tokens: []
+add_special_tokens: []
+language: null
+task: transcribe
+audio_context: null
+train_dataset: chats.jsonl
+eval_dataset: chats.jsonl
+eval_size: 0.0
+columns: {}
+cutoff_len: 2048
+long_rows: truncate
+text_rows: null
+max_samples: null
+batching_strategy:
+  name: normal
+micro_batch_size: 2
+global_batch_size: 2
+num_train_epochs: 3.0
+max_steps: 24
+shuffle: true
+learning_rate: 0.05
+max_grad_norm: 1.0
+optim_config:
+  name: adamw
+  betas: [0.9, 0.999]
+  eps: 1.0e-08
+  weight_decay: 0.01
+lr_scheduler_config:
+  name: constant
+  warmup_steps: 0
+  warmup_ratio: 0.0
+  min_lr_ratio: 0.0
+mtp_loss_scaling_factor: 0.1
+router_aux_loss_coef: 0.0
+pref_loss: sigmoid
+pref_beta: 0.1
+pref_ftx: 0.0
+simpo_gamma: 0.5
+dpo_label_smoothing: 0.0
+ld_alpha: null
+rewards: []
+num_generations: 8
+max_completion_length: 512
+loss_type: dapo
+importance_sampling_level: token
+beta: null
+epsilon: 0.2
+epsilon_high: null
+num_iterations: 1
+scale_rewards: group
+mask_truncated_completions: false
+teacher_model: null
+teacher_quant_config: null
+lmbda: 1.0
+eval_metrics: []
+predictions: null
+eval_epochs: null
+eval_on_start: false
+load_best_model_at_end: false
+metric_for_best_model: eval loss
+greater_is_better: null
+early_stopping_patience: null
+device: cpu
+nproc_per_node: null
+threads: 1
+cpu_isa: auto
+bf16: false
+kernel_config:
+  name: auto
+dist_config:
+  name: fsdp2
+  reshard_after_forward: true
+  offload_params: false
+  pin_memory: true
+enable_activation_checkpointing: false
+max_tokens_per_pass: 4096
+batching_workers: 16
+flash_attn: sdpa
+full_determinism: false
+dp_size: null
+cp_size: 1
+cp_mode: ulysses
+mp_replicate_size: 1
+mp_shard_size: null
+dist_timeout: 18000
+output_dir: lora
+overwrite_output_dir: false
+resume_from_checkpoint: null
+save_steps: 3
+save_epochs: null
+save_minutes: 30.0
+save_total_limit: null
+save_ckpt_as_hf: false
+eval_steps: null
+logging_steps: 1
+message: null
+prompt: null
+prompts: null
+max_new_tokens: 128
+temperature: 0.0
+top_p: 1.0
+top_k: 0
+min_p: 0.0
+repetition_penalty: 1.0
+stop: []
+routing_indices: false
+lora_paths: []
+lora_target_modules: []
+max_lora_rank: null
+host: "127.0.0.1"
+port: 8000
+gguf: null
+gguf_type: q8_0
+rank: null
+world_size: null
+format: null
