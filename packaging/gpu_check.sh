@@ -45,7 +45,8 @@ grep -vE '/(torch|nvidia)/' <<<"$libraries" | while read -r library; do
 done
 "$python" -m pip install --quiet --root-user-action=ignore --no-deps --no-compile \
   --target "$stage/python" "${wheels[@]}"
-"$python" -W ignore -c 'import torch; print(torch.__version__)' >"$stage/torch_version.txt"
+site=$(torch_packages "$libraries")
+torch_version "$site" >"$stage/torch_version.txt"
 
 tar --create --gzip --exclude=__pycache__ --file "$work/bundle" --directory "$work" "${stage##*/}"
 size=$(stat --format=%s "$work/bundle")

@@ -10,10 +10,8 @@ glibc=2.28
 max_mb=100
 
 listing=$(needed_libraries "${built[@]}")
-cuda=$(grep '/torch/lib/libtorch_cuda.so$' <<<"$listing") ||
-  fail "the wheel is made from the CUDA build. Give --config=cuda."
-site=${cuda%/torch/lib/*}
-torch=$(sed -n "s/^__version__ = '\(.*\)'/\1/p" "$site/torch/version.py")
+site=$(torch_packages "$listing")
+torch=$(torch_version "$site")
 mapfile -t libraries < <(grep -vF "$site/" <<<"$listing")
 carry_libraries "${libraries[@]}"
 # A wheel holds no links, and would hold a second copy for each.
