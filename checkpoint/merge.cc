@@ -104,8 +104,7 @@ absl::Status CheckTarget(const fs::path& folder, const BaseModel& base,
       std::ranges::all_of(entries,
                           [](const fs::path& entry) {
                             return IsResultFile(entry.filename()) ||
-                                   (entry.filename() == kModelCardFile &&
-                                    IsOwnModelCard(entry));
+                                   IsOwnModelCard(entry);
                           }) &&
       !fs::equivalent(folder, base.snapshot.folder, absent);
   if (merged && overwrite) return absl::OkStatus();

@@ -8,6 +8,7 @@
 #include "base/dotted_path.h"
 #include "base/text.h"
 #include "peft/language_model.h"
+#include "peft/layers/base_weights.h"
 #include "peft/method.h"
 #include "peft/serving.h"
 #include "peft/token_rows.h"
@@ -197,6 +198,8 @@ std::filesystem::path Tuning::PredictionFile(const BaseModel& base) const {
 ParameterCounts CountParameters(const peft::BuiltModel& built) {
   ParameterCounts counts;
   for (const models::Parameter& parameter : built.parameters.all()) {
+    // A tied head's copy in int8 adds no parameters.
+    if (built.tree.tied && parameter.spec.name == peft::kInt8Head) continue;
     counts.all += parameter.spec.elements();
     if (parameter.trainable) counts.trained += parameter.spec.elements();
   }

@@ -70,6 +70,9 @@ absl::StatusOr<train::MemoryPlanInput> MemoryPlanInputOf(
       .shard_ranks = mesh.Size(Axis::kShard),
       .context_ranks = mesh.Size(Axis::kContext),
       .micro_batches = (step_rows + round_rows - 1) / round_rows,
+      // Other meshes add gradients in an order that depends on the ranks.
+      .can_balance = loader.whole_steps && mesh.Size(Axis::kContext) == 1 &&
+                     mesh.Size(Axis::kShard) == ranks,
       .bf16 = rank.kernels().uses_bf16(),
       .on_gpu = gpu != nullptr,
       .largest = loader.largest,
@@ -99,12 +102,13 @@ absl::StatusOr<train::MemoryPlan> FitToMemory(const Config& config,
                           train::PlanMemory(input));
     input.recompute = !plan.fits;
   }
-  // The passes depend on the free memory, and the rounding on the passes.
-  if (!config.compute.full_determinism) {
+  // The passes depend on the free memory, and a GPU's rounding on the passes.
+  if (!input.on_gpu || !config.compute.full_determinism) {
     ABSL_ASSIGN_OR_RETURN(
         input.pass_tokens,
         train::ChoosePassTokens(input, config.compute.max_tokens_per_pass));
   }
+  ABSL_ASSIGN_OR_RETURN(input.packs_frozen, train::ChoosePacking(input));
   return train::PlanMemory(input);
 }
 

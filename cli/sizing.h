@@ -33,8 +33,8 @@ absl::StatusOr<train::MemoryPlanInput> MemoryPlanInputOf(
     const sharding::Strategy& strategy, const train::LoaderInfo& loader,
     const train::AnswerEvaluation* answers, int local_ranks);
 
-// Chooses `input.recompute` and `input.pass_tokens` as far as the config leaves
-// them open, and returns the resulting plan.
+// Chooses `recompute`, `pass_tokens` and `packs_frozen` in `input`, as far as
+// the config leaves them open, and returns the resulting plan.
 absl::StatusOr<train::MemoryPlan> FitToMemory(const Config& config,
                                               train::MemoryPlanInput& input);
 

@@ -1,4 +1,4 @@
-// The steps of loading that data/load.h and data/questions.h share.
+// The steps of loading that data/load.h and data/load_questions.h share.
 
 #ifndef TEMPER_DATA_LOADED_ROWS_H_
 #define TEMPER_DATA_LOADED_ROWS_H_

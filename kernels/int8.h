@@ -1,10 +1,18 @@
 // Frozen weights in int8, packed for integer matmuls.
 //
 // Both operands of a matmul are quantised along the dimension that it sums
-// over, with one scale for each token and for each output. First, each run of
-// 64 values is multiplied by a Hadamard matrix. That spreads an outlier over
-// its run, and cancels in the product. Forward and backward sum over different
+// over, with a scale for each token and for each output. First, each run of 64
+// values is multiplied by a Hadamard matrix. That spreads an outlier over its
+// run, and cancels in the product. Forward and backward sum over different
 // dimensions of a weight, so it is held twice.
+//
+// Each output's mean weight is taken out first, and multiplied in fp32.
+// Embeddings share a large mean, which cancels in the head's backward only if
+// the rounded gradients still add up to zero. They do not, and training then
+// drifts.
+//
+// A weight's scale also keeps the sum of the codes 2i and 2i + 1 within 128.
+// AVX2 adds the products of such a pair in 16 bits, which then cannot saturate.
 
 #ifndef TEMPER_KERNELS_INT8_H_
 #define TEMPER_KERNELS_INT8_H_
@@ -15,12 +23,13 @@ namespace temper::kernels {
 
 inline constexpr int64_t kHadamardSize = 64;
 
-// The longest sum of products that cannot overflow 32 bits.
-inline constexpr int64_t kMaxInt8Depth = 131'072;
+// A longer sum is split into blocks, each with scales of its own.
+inline constexpr int64_t kInt8Depth = 2048;
 
-// One copy of a weight: `outputs` vectors of `depth` values. Both counts are
-// padded with zeros to a multiple of 64. Its bytes hold the codes, then an fp32
-// scale for each output, then the int32 sum of each output's codes.
+// One block of one copy of a weight: `outputs` vectors of `depth` values. Both
+// counts are padded with zeros to a multiple of 64. From byte `first` on, it
+// holds the codes, and then three arrays with an entry for each output: its
+// fp32 scale, its fp32 mean, and the int32 sum of its codes.
 struct Int8Layout {
   // Outputs whose codes are interleaved, four values of k at a time.
   static constexpr int64_t kGroup = 16;
@@ -30,23 +39,24 @@ struct Int8Layout {
   }
 
   int64_t CodeAt(int64_t output, int64_t k) const {
-    return output / kGroup * kGroup * Padded(depth) + k / 4 * 4 * kGroup +
-           output % kGroup * 4 + k % 4;
+    return first + output / kGroup * kGroup * Padded(depth) +
+           k / 4 * 4 * kGroup + output % kGroup * 4 + k % 4;
   }
-  int64_t scales_at() const { return Padded(outputs) * Padded(depth); }
-  int64_t sums_at() const { return scales_at() + 4 * Padded(outputs); }
-  int64_t bytes() const { return sums_at() + 4 * Padded(outputs); }
+  int64_t scales_at() const { return first + Padded(outputs) * Padded(depth); }
+  int64_t means_at() const { return scales_at() + 4 * Padded(outputs); }
+  int64_t sums_at() const { return means_at() + 4 * Padded(outputs); }
 
   int64_t outputs = 0;
   int64_t depth = 0;
+  int64_t first = 0;
 };
 
 // Describes a [rows, columns] matrix held as one run of bytes: the copy for
 // forward, and then the copy for backward.
 struct Int8Format {
-  Int8Layout forward() const { return {rows, columns}; }
-  Int8Layout backward() const { return {columns, rows}; }
-  int64_t bytes() const { return forward().bytes() + backward().bytes(); }
+  // Returns the block that starts at `k`, which is 0 or where a block ends.
+  Int8Layout Block(bool forward, int64_t k) const;
+  int64_t bytes() const;
 
   int64_t rows = 0;
   int64_t columns = 0;

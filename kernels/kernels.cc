@@ -154,6 +154,13 @@ void Kernels::Matmul(absl::Span<const Operands> operands, const Tensor& out,
   out.copy_(sum);
 }
 
+void Kernels::AddFactorGradient(const Tensor& d_output, const Tensor& input,
+                                const Tensor& gradient) {
+  if (!gradient.defined()) return;
+  Matmul({{d_output.t(), {input}}}, gradient,
+         {.accumulate = true, .always_fp32 = !device_.is_gpu()});
+}
+
 void Kernels::GroupedMatmul(absl::Span<const Product> products) {
   for (const auto& [operands, out, options] : products) {
     Matmul(operands, out, options);
@@ -188,8 +195,8 @@ Tensor Kernels::Upcast(const Matrix& matrix) {
   return matrix.data.new_empty(stored.sizes(), at::kFloat).copy_(stored);
 }
 
-Tensor Kernels::SaveForBackward(const Tensor& x) { return x; }
-Tensor Kernels::RestoreSaved(const Tensor& saved) { return saved; }
+Tensor Kernels::Downcast(const Tensor& x) { return x; }
+Tensor Kernels::Restore(const Tensor& saved) { return saved; }
 
 void Kernels::Add(const Tensor& term, const Tensor& sum) { sum.add_(term); }
 
@@ -361,6 +368,28 @@ Tensor Kernels::Dropout(const Tensor& x, const DropoutMask& mask) {
     }
   }
   return (x / (1 - mask.probability)).masked_fill(dropped.to(x.device()), 0);
+}
+
+Tensor Kernels::DropoutMatmul(const Tensor& x, const DropoutMask& mask,
+                              const Matrix& a, float scale) {
+  const Matrix right = a.Transposed();
+  Tensor out = x.new_empty({x.size(0), right.columns()}, activation_type_);
+  Matmul({{Dropout(x, mask), right}}, out, {.scale = scale});
+  return out;
+}
+
+void Kernels::DropoutMatmulBackward(const Tensor& d_output, const Tensor& x,
+                                    const DropoutMask& mask, const Matrix& a,
+                                    const Tensor& d_a, Tensor& d_x) {
+  AddFactorGradient(d_output, Dropout(x, mask), d_a);
+  Tensor term = x.new_empty(x.sizes(), activation_type_);
+  Matmul({{d_output, a}}, term, {});
+  term = Dropout(term, mask);
+  if (d_x.defined()) {
+    Add(term, d_x);
+  } else {
+    d_x = std::move(term);
+  }
 }
 
 Tensor Kernels::RowSquares(const Tensor& x) { return x.square().sum(1); }

@@ -75,6 +75,10 @@ struct Operands {
   Matrix right;
 };
 
+// A longer sum of products loses too much to rounding, if it is taken in one
+// go.
+inline constexpr int64_t kLongestSum = 8192;
+
 struct MatmulOptions {
   // Starts each sum from the element already in `out`, instead of from zero.
   bool accumulate = false;
@@ -187,6 +191,12 @@ class Kernels {
   virtual void Matmul(absl::Span<const Operands> operands,
                       const at::Tensor& out, const MatmulOptions& options);
 
+  // Adds transpose(d_output) * input to `gradient`, which is that of a LoRA
+  // factor. A CPU sums it in fp32 at any rank, so its tokens may come in
+  // chunks.
+  void AddFactorGradient(const at::Tensor& d_output, const at::Tensor& input,
+                         const at::Tensor& gradient);
+
   // Runs matmuls whose outputs do not overlap, such as one for each expert.
   // Each gets the result that Matmul would give it.
   virtual void GroupedMatmul(absl::Span<const Product> products);
@@ -199,11 +209,13 @@ class Kernels {
   // Returns `matrix` as a new, contiguous fp32 tensor.
   virtual at::Tensor Upcast(const Matrix& matrix);
 
-  // SaveForBackward returns `x` in the form that is kept until backward: `x`
-  // itself, or a bf16 copy if the backend saves memory that way. RestoreSaved
-  // turns that into an activation again.
-  virtual at::Tensor SaveForBackward(const at::Tensor& x);
-  virtual at::Tensor RestoreSaved(const at::Tensor& saved);
+  // Downcast returns `x` itself, or a bf16 copy on a CPU that multiplies in
+  // bf16. That halves what is kept for backward, and rounds the input of
+  // several matmuls only once. Restore turns it into an activation again. It
+  // need not be restored as an input of a matmul, of dropout or of AddRows, or
+  // as the `gate` and `up` of Glu, whose result is then in bf16 too.
+  virtual at::Tensor Downcast(const at::Tensor& x);
+  virtual at::Tensor Restore(const at::Tensor& saved);
 
   // Adds `term` to `sum`, element by element. Both may have any one shape.
   virtual void Add(const at::Tensor& term, const at::Tensor& sum);
@@ -308,6 +320,16 @@ class Kernels {
   // Zeroes the dropped elements of `x` and divides the others by 1 -
   // probability. The same call serves as its backward.
   virtual at::Tensor Dropout(const at::Tensor& x, const DropoutMask& mask);
+
+  // Returns scale * Dropout(x) * transpose(a), which is LoRA's first product.
+  // Backward takes the gradient of that product before its scale. It adds to
+  // `d_a` and to `d_x`, which counts as zero if it is undefined.
+  virtual at::Tensor DropoutMatmul(const at::Tensor& x, const DropoutMask& mask,
+                                   const Matrix& a, float scale);
+  virtual void DropoutMatmulBackward(const at::Tensor& d_output,
+                                     const at::Tensor& x,
+                                     const DropoutMask& mask, const Matrix& a,
+                                     const at::Tensor& d_a, at::Tensor& d_x);
 
   // Returns the fp32 log-probability [rows] of each row's target. If `weights`
   // [rows] is defined, also overwrites `logits` with the gradient of

@@ -193,9 +193,8 @@ constexpr int64_t kConvolved = 6144;
 
 constexpr RowOperation kRowOperations[] = {
     {"Upcast", kHidden, [](Kernels& k, const Rows& r) { k.Upcast({r.x}); }},
-    {"SaveForBackward", kInner,
-     [](Kernels& k, const Rows& r) { k.RestoreSaved(k.SaveForBackward(r.x)); },
-     true},
+    {"Downcast", kInner,
+     [](Kernels& k, const Rows& r) { k.Restore(k.Downcast(r.x)); }, true},
     {"Add", kHidden, [](Kernels& k, const Rows& r) { k.Add(r.x, r.y); }},
     {"AddRows", kHidden,
      [](Kernels& k, const Rows& r) { k.AddRows(r.x, r.gain); }},

@@ -93,8 +93,10 @@ void BuildDecoder(const ModelSpec& spec, const Variant& variant,
   const std::string layers =
       builder.Container(spec.path, "layers", "ModuleList");
   for (size_t i = 0; i < spec.layers.size(); ++i) {
+    const bool last =
+        i + 1 == spec.layers.size() && variant.prediction_depths == 0;
     x = builder.Append(
-        MakeBlock(spec.layers[i], layers, absl::StrCat(i), x, builder));
+        MakeBlock(spec.layers[i], layers, absl::StrCat(i), x, builder, last));
   }
   x = norm(x, spec.path, spec.final_norm.name, logit_scale);
   builder.model.outputs.push_back(x);

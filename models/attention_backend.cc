@@ -8,10 +8,9 @@ at::Tensor DocumentAttention::Forward(const Pass& pass,
   kernels::Kernels& k = *pass.kernels;
   const auto [output, logsumexp] = k.Attention(qkv, WithSpans(options));
   if (tape != nullptr) {
-    tape->Save(
-        &options,
-        {k.SaveForBackward(qkv.query), k.SaveForBackward(qkv.key),
-         k.SaveForBackward(qkv.value), k.SaveForBackward(output), logsumexp});
+    tape->Save(&options,
+               {k.Downcast(qkv.query), k.Downcast(qkv.key),
+                k.Downcast(qkv.value), k.Downcast(output), logsumexp});
   }
   return output;
 }
@@ -23,9 +22,8 @@ kernels::Qkv DocumentAttention::Backward(
   const std::vector<at::Tensor> saved = tape.Take(&options);
   return k.AttentionBackward(
       d_output,
-      {k.RestoreSaved(saved[0]), k.RestoreSaved(saved[1]),
-       k.RestoreSaved(saved[2]), sinks},
-      {k.RestoreSaved(saved[3]), saved[4]}, WithSpans(options));
+      {k.Restore(saved[0]), k.Restore(saved[1]), k.Restore(saved[2]), sinks},
+      {k.Restore(saved[3]), saved[4]}, WithSpans(options));
 }
 
 kernels::AttentionOptions DocumentAttention::WithSpans(

@@ -40,8 +40,9 @@ Tensor ExpertsLayer::Project(const Pass& pass, const Tensor& x,
   Tensor y = x.new_empty({x.size(0), stack_.out});
   for (int64_t part = 0; part < stack_.parts; ++part) {
     pass.GroupedMatmul([&](const ExpertRows& rows) {
-      Product product{{{rows.Of(x), Weight(rows, part).Transposed()}},
-                      Part(rows.Of(y), part)};
+      Product product{
+          {{rows.Of(x), Oriented(At(rows, part).matrix()).Transposed()}},
+          Part(rows.Of(y), part)};
       if (update.low.defined()) {
         const Matrix factor = Part(update.factors[rows.expert], part, 0);
         product.operands.push_back({rows.Of(update.low), factor.Transposed()});
@@ -58,7 +59,8 @@ void ExpertsLayer::ProjectBack(const Pass& pass, const Tensor& d_y,
   if (!adds) d_x = d_y.new_empty({d_y.size(0), stack_.in});
   for (int64_t part = 0; part < stack_.parts; ++part) {
     pass.GroupedMatmul([&](const ExpertRows& rows) {
-      Product product{{{Part(rows.Of(d_y), part), Weight(rows, part)}},
+      Product product{{{Part(rows.Of(d_y), part),
+                        Oriented(At(rows, part).matrix_for_backward())}},
                       rows.Of(d_x),
                       {.accumulate = adds || part > 0}};
       if (update.low.defined() && part + 1 == stack_.parts) {
@@ -70,8 +72,7 @@ void ExpertsLayer::ProjectBack(const Pass& pass, const Tensor& d_y,
   }
 }
 
-Matrix ExpertsLayer::Weight(const ExpertRows& rows, int64_t part) const {
-  const Matrix stored = At(rows, part).matrix();
+Matrix ExpertsLayer::Oriented(const Matrix& stored) const {
   return stack_.transposed ? stored.Transposed() : stored;
 }
 

@@ -45,7 +45,7 @@ class ExpertsLayer : public Layer {
     return *matrices_[rows.expert * stack_.parts + part];
   }
   // As [out, in].
-  kernels::Matrix Weight(const ExpertRows& rows, int64_t part) const;
+  kernels::Matrix Oriented(const kernels::Matrix& stored) const;
   // Returns the outputs of one part, which `x` has along `dimension`.
   at::Tensor Part(const at::Tensor& x, int64_t part,
                   int64_t dimension = 1) const;

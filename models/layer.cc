@@ -40,7 +40,7 @@ class Linear final : public PlainLayer {
 
   Tensor Forward(const Pass& pass, const Tensor& x, Tape* /*tape*/,
                  const Tensor& addend) override {
-    return pass.Matmul({{x, Weight().Transposed()}},
+    return pass.Matmul({{x, Weight(/*backward=*/false).Transposed()}},
                        {.bias = bias(), .addend = addend});
   }
 
@@ -51,15 +51,15 @@ class Linear final : public PlainLayer {
       pass.AddMatmul({{d_y.t(), {x}}}, gradient);
     }
     BiasBackward(pass, d_y);
-    pass.AddMatmul({{d_y, Weight()}}, d_x);
+    pass.AddMatmul({{d_y, Weight(/*backward=*/true)}}, d_x);
   }
 
  private:
   bool convolves() const { return weight_->spec.shape.size() > 2; }
 
-  kernels::Matrix Weight() const {
+  kernels::Matrix Weight(bool backward) const {
     if (convolves()) return {weight_->value.flatten(1)};
-    return weight_->matrix();
+    return backward ? weight_->matrix_for_backward() : weight_->matrix();
   }
 };
 

@@ -30,7 +30,8 @@ class Layer {
 
   // Returns the output for the rows of `x`, which are int32 indices for an
   // embedding. A projection adds `addend` if that is defined. `tape` is null if
-  // no backward will follow.
+  // no backward will follow. A projection also takes what Kernels::Downcast
+  // returns, here and in backward.
   virtual at::Tensor Forward(const Pass& pass, const at::Tensor& x, Tape* tape,
                              const at::Tensor& addend) = 0;
   at::Tensor operator()(const Pass& pass, const at::Tensor& x, Tape* tape) {

@@ -42,6 +42,16 @@ Source SourceOver(const io::StoredTensor& tensor,
   return Source{.storage = storage, .mapped = aligned, .read = read};
 }
 
+// Returns a copy of `matrix` for products by it or by its transpose, or nothing
+// if `kernels` gain nothing by one.
+kernels::Matrix Packed(kernels::Kernels& kernels, const kernels::Matrix& matrix,
+                       bool transposed) {
+  const kernels::Matrix right =
+      kernels.Pack(transposed ? matrix.Transposed() : matrix);
+  if (!right.storage.is_packed()) return {};
+  return transposed ? right.Transposed() : right;
+}
+
 }  // namespace
 
 absl::StatusOr<kernels::Matrix> Source::ReadWhole(
@@ -176,13 +186,35 @@ absl::Status Parameter::LoadWhole(at::Device device) {
 }
 
 void Parameter::Pack(kernels::Kernels& kernels) {
-  packed = {};
   if (product == Product::kNone) return;
+  packed = Packed(kernels, stored(), product == Product::kTransposed);
+}
+
+bool Parameter::packs_for_backward() const {
+  return spec.shape[product == Product::kTransposed ? 0 : 1] <=
+         kernels::kLongestSum;
+}
+
+int64_t Parameter::bytes_packed_for_training() const {
+  if (product == Product::kNone || held_dtype() != at::kBFloat16) return 0;
+  const auto bytes = [&](bool transposed) {
+    return kernels::PackedFormat{.rows = spec.shape[transposed ? 1 : 0],
+                                 .columns = spec.shape[transposed ? 0 : 1],
+                                 .bits = 16}
+        .bytes();
+  };
   const bool transposed = product == Product::kTransposed;
-  const kernels::Matrix right =
-      kernels.Pack(transposed ? matrix().Transposed() : matrix());
-  if (right.storage.is_packed())
-    packed = transposed ? right.Transposed() : right;
+  return bytes(transposed) + (packs_for_backward() ? bytes(!transposed) : 0);
+}
+
+absl::Status Parameter::PackForTraining(kernels::Kernels& kernels) {
+  if (bytes_packed_for_training() == 0) return absl::OkStatus();
+  Pack(kernels);
+  if (packs_for_backward()) {
+    packed_for_backward = Packed(kernels, stored(), product == Product::kPlain);
+  }
+  // A new view of the file gives up the pages that packing has touched.
+  return source.mapped ? LoadWhole(at::kCPU) : absl::OkStatus();
 }
 
 absl::Status ParameterTable::LoadPacked(kernels::Kernels& kernels) {

@@ -87,17 +87,26 @@ struct Parameter {
   at::Tensor value;
   at::Tensor gradient;
 
-  // Layers set these two. The first says how forward multiplies by matrix().
-  // The second is set if forward also reads `value` itself.
+  // Layers set these three. The first says how forward multiplies by matrix().
+  // The second is set if forward also reads `value` itself, and the third if a
+  // CPU computes the gradient in fp32 even under bf16.
   enum class Product : uint8_t { kNone, kTransposed, kPlain };
   Product product = Product::kNone;
   bool reads_value = false;
+  bool fp32_gradient = false;
 
-  // While it is defined, this stands in for `value` in forward's products.
+  // While they are defined, these stand in for `value` in the products of
+  // forward and of backward.
   kernels::Matrix packed;
+  kernels::Matrix packed_for_backward;
 
   kernels::Matrix matrix() const {
-    if (packed.data.defined()) return packed;
+    return packed.data.defined() ? packed : stored();
+  }
+  kernels::Matrix matrix_for_backward() const {
+    return packed_for_backward.data.defined() ? packed_for_backward : stored();
+  }
+  kernels::Matrix stored() const {
     return source.storage.quantized() ? kernels::Matrix(value, source.storage)
                                       : kernels::Matrix(value);
   }
@@ -115,6 +124,14 @@ struct Parameter {
 
   // Sets `packed` from `value`, if `kernels` multiply faster by a packed copy.
   void Pack(kernels::Kernels& kernels);
+
+  // Sets both packed copies of a frozen bf16 matrix, for a CPU that multiplies
+  // in bf16, and leaves any other parameter alone. The copies take
+  // bytes_packed_for_training().
+  absl::Status PackForTraining(kernels::Kernels& kernels);
+  int64_t bytes_packed_for_training() const;
+  // A CPU takes a long sum in slices, which a packed matrix does not have.
+  bool packs_for_backward() const;
 };
 
 // Owns parameters at stable addresses, in the order in which they were added.

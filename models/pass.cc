@@ -54,12 +54,11 @@ void Pass::AddMatmul(absl::Span<const kernels::Operands> operands,
   }
   // In one running sum over a whole vocabulary, the many small terms would be
   // lost to rounding beside the target's large one. So a CPU sums in blocks.
-  constexpr int64_t kLongestSum = 8192;
   constexpr int64_t kBlock = 1024;
   const auto& [left, right] = operands.front();
   const int64_t depth = left.size(1);
-  if (depth <= kLongestSum || device().is_gpu() || right.storage.quantized() ||
-      right.transposed) {
+  if (depth <= kernels::kLongestSum || device().is_gpu() ||
+      right.storage.quantized() || right.transposed) {
     sum = Matmul(operands);
     return;
   }

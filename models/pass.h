@@ -46,6 +46,9 @@ struct Pass {
   const EncoderOutput* encoder = nullptr;
   // For each token, the length of its document; during generation, so far.
   std::vector<int32_t> document_lengths;
+  // If not empty, the head reads no other tokens than these, which are sorted.
+  // The model's output may then be wrong at the others.
+  std::vector<int32_t> read_rows;
   // If set, routers record their choices in it.
   RouterLog* router_log = nullptr;
   // Set for the projections of experts, whose rows are sorted by expert. An

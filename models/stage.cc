@@ -1,7 +1,5 @@
 #include "models/stage.h"
 
-#include "absl/log/check.h"
-
 namespace temper::models {
 namespace {
 
@@ -47,30 +45,18 @@ std::unique_ptr<Stage> MakeLayerStage(std::string input, int64_t width,
                                       scale);
 }
 
-absl::Status RunStages(Stages stages, const Pass& pass, NamedTensors& values,
-                       absl::FunctionRef<absl::StatusOr<Tape*>(size_t)> before,
-                       absl::FunctionRef<void(size_t)> after) {
-  for (size_t i = 0; i < stages.size(); ++i) {
-    ABSL_ASSIGN_OR_RETURN(Tape* const tape, before(i));
-    values[stages[i]->output()] = stages[i]->Forward(pass, values, tape);
-    after(i);
-  }
-  return absl::OkStatus();
-}
-
 at::Tensor Infer(Stages stages, const Pass& pass, NamedTensors inputs) {
   std::map<std::string, size_t> last_reader;
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const std::string& name : stages[i]->inputs()) last_reader[name] = i;
   }
   NamedTensors values = std::move(inputs);
-  CHECK_OK(RunStages(
-      stages, pass, values, [](size_t) -> Tape* { return nullptr; },
-      [&](size_t i) {
-        for (const std::string& name : stages[i]->inputs()) {
-          if (last_reader[name] == i) values.erase(name);
-        }
-      }));
+  for (size_t i = 0; i < stages.size(); ++i) {
+    values[stages[i]->output()] = stages[i]->Forward(pass, values, nullptr);
+    for (const std::string& name : stages[i]->inputs()) {
+      if (last_reader[name] == i) values.erase(name);
+    }
+  }
   return values.at(stages.back()->output());
 }
 

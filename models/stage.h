@@ -10,9 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "base/status.h"
 #include "models/layer.h"
 #include "models/pass.h"
 
@@ -56,7 +54,7 @@ class Stage {
                         NamedTensors& gradients) = 0;
 
   // The memory beyond the inputs and the output. An element that went through
-  // Kernels::SaveForBackward takes `saved_bytes`.
+  // Kernels::Downcast takes `saved_bytes`.
   virtual StageFootprint footprint(int64_t saved_bytes) const = 0;
 
   // Whether the output has a row for each encoder position, not for each token.
@@ -99,13 +97,6 @@ struct Model {
 };
 
 using Stages = absl::Span<const std::unique_ptr<Stage>>;
-
-// Runs `stages` forward, and adds their outputs to `values`. Calls `before` and
-// `after` around each stage, with its index. `before` returns the stage's tape,
-// or null for none, or an error that ends the run.
-absl::Status RunStages(Stages stages, const Pass& pass, NamedTensors& values,
-                       absl::FunctionRef<absl::StatusOr<Tape*>(size_t)> before,
-                       absl::FunctionRef<void(size_t)> after);
 
 // Runs `stages` when no backward will follow, and returns the last one's
 // output. Frees every other value after its last use.

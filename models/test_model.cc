@@ -95,9 +95,11 @@ std::vector<float> LogProbs(Model& model, Pass pass, const Documents& documents,
     values[TokensName(ahead)] = ToTensor(Shifted(documents, ahead));
   }
   std::vector<Tape> tapes(model.stages.size());
-  CHECK_OK(RunStages(
-      model.stages, pass, values,
-      [&](size_t i) { return backward ? &tapes[i] : nullptr; }, [](size_t) {}));
+  for (size_t i = 0; i < tapes.size(); ++i) {
+    Stage& stage = *model.stages[i];
+    values[stage.output()] =
+        stage.Forward(pass, values, backward ? &tapes[i] : nullptr);
+  }
   std::vector<float> all;
   for (size_t depth = 0; depth < model.outputs.size(); ++depth) {
     const at::Tensor read =

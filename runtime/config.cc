@@ -27,8 +27,10 @@ void ComputeConfig::Declare(registry::Fields& f) {
         "Recomputes each layer in backward: true, false, or `auto` for when "
         "the run would not fit otherwise.");
   f.Add("max_tokens_per_pass", &max_tokens_per_pass,
-        "A GPU runs several micro-batches of a step in one pass, up to this "
-        "many tokens and as far as memory allows. 0 turns that off.")
+        "A GPU, or one of several ranks on CPUs, runs several micro-batches of "
+        "a "
+        "step in one pass, up to this many tokens and as far as memory allows. "
+        "0 turns that off.")
       .AtLeast(0)
       .AtMost(1 << 24);
   f.Add("batching_workers", &batching_workers,

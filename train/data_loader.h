@@ -61,6 +61,8 @@ struct LoaderInfo {
   bool fixed_rows_per_step = false;
   // Whether each row is two documents.
   bool pairs = false;
+  // Whether the loader has WholeStep.
+  bool whole_steps = false;
   // A hash of the data's content, independent of names and paths.
   std::string fingerprint;
   // For a loader that runs models itself: what it samples, whether it uses
@@ -94,6 +96,11 @@ class DataLoader {
   // rank, rank + ranks and so on. Every rank gets equally many, so the last may
   // be empty. Steps mostly come in order, but may start anywhere.
   virtual absl::StatusOr<std::vector<Batch>> Step(int64_t step) = 0;
+
+  // Returns the micro-batches of all ranks in order, so that the caller can
+  // share them out. Their count is a multiple of the ranks, so the last may be
+  // empty. Requires LoaderInfo::whole_steps.
+  virtual std::vector<Batch> WholeStep(int64_t /*step*/) const { return {}; }
 
   // Returns what `trainer eval` reports beside the loss. All ranks call it
   // together, and it may load the model's weights whole.

@@ -344,6 +344,10 @@ class Loop {
           SampleLog::Open(run_.folder.path(), start ? start->record.step : 0));
     }
     ABSL_RETURN_IF_ERROR(shards_.LoadFrozen());
+    for (models::Parameter& parameter : run_.built.parameters.all()) {
+      if (!run_.packs_frozen) break;
+      ABSL_RETURN_IF_ERROR(parameter.PackForTraining(rank_.kernels()));
+    }
     for (sharding::Slice& slice : shards_.slices()) {
       slice.moments.resize(
           run_.optimizer.Moments(slice.parameter->spec).size());

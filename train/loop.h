@@ -37,8 +37,9 @@ struct Run {
   const Scheduler& scheduler;
   const sharding::Strategy& strategy;
   bool recompute = false;
-  // See MemoryPlanInput.
+  // See MemoryPlanInput for these two.
   int64_t pass_tokens = 0;
+  bool packs_frozen = false;
   const checkpoint::RunFolder& folder;
   // At step 0.
   checkpoint::RunRecord record;

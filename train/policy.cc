@@ -23,8 +23,10 @@ absl::StatusOr<std::vector<inference::Completion>> Policy::Generate(
   ABSL_RETURN_IF_ERROR(GatherAll());
   // Packing costs about as much as two tokens, and between generations the
   // step's activations take over its memory.
+  std::vector<Parameter*> packed;
   for (Parameter& parameter : built_.parameters.all()) {
-    if (memory_.packs) parameter.Pack(rank_.kernels());
+    if (!memory_.packs || parameter.packed.data.defined()) continue;
+    packed.emplace_back(&parameter)->Pack(rank_.kernels());
   }
   inference::Engine engine(built_.model, rank_.kernels(),
                            {.stop_tokens = text.stop_tokens,
@@ -32,7 +34,7 @@ absl::StatusOr<std::vector<inference::Completion>> Policy::Generate(
                             .cache_bytes = memory_.cache_bytes});
   auto completions =
       inference::GenerateOnAllRanks(rank_, engine, std::move(requests), group);
-  for (Parameter& parameter : built_.parameters.all()) parameter.packed = {};
+  for (Parameter* parameter : packed) parameter->packed = {};
   ReleaseAll();
   return completions;
 }

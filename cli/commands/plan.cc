@@ -65,7 +65,8 @@ absl::StatusOr<train::LoaderInfo> SizeBatches(const runtime::Rank& rank,
   const int64_t chunk =
       std::min(tokens, train::kChunkTokens + config.data.cutoff_len);
   train::LoaderInfo info{.largest = {tokens, tokens},
-                         .largest_chunk = {chunk, chunk}};
+                         .largest_chunk = {chunk, chunk},
+                         .whole_steps = !base.architecture.takes_audio()};
   if (const models::Architecture& model = base.architecture;
       model.takes_audio()) {
     info.largest = {rows * model.max_positions, rows * model.max_positions};

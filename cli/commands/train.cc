@@ -95,6 +95,7 @@ class Training {
                             strategy_,
                             recompute_,
                             pass_tokens_,
+                            packs_frozen_,
                             *folder_,
                             record_,
                             digest_.get(),
@@ -395,6 +396,7 @@ class Training {
     pass_tokens[rank_.world().rank()] = input.pass_tokens;
     ABSL_RETURN_IF_ERROR(rank_.world().Sum(absl::MakeSpan(pass_tokens)));
     pass_tokens_ = std::ranges::min(pass_tokens);
+    packs_frozen_ = input.packs_frozen;
     needed_bytes_ = plan.needed_bytes;
     generation_memory_ = {plan.cache_bytes, plan.packed_bytes > 0};
     return absl::OkStatus();
@@ -532,6 +534,7 @@ class Training {
   std::unique_ptr<checkpoint::WeightsDigest> digest_;
   bool recompute_ = false;
   int64_t pass_tokens_ = 0;
+  bool packs_frozen_ = false;
   int64_t needed_bytes_ = 0;
 };
 

@@ -179,7 +179,7 @@ void ConvertOptimizer(Conversion& c) {
       chosen != nullptr ? chosen->text() == "muon" : c.Get("use_muon").flag();
   if (muon) {
     c.Set("optim_config.name", Value::Text("muon"), "use_muon");
-    c.Note("Muon leaves LoRA's matrices to AdamW, and iterates in fp32.");
+    c.Note("Muon leaves LoRA's matrices to AdamW.");
   } else {
     const Setting& kind = c.Get("optimizer");
     c.Set("optim_config.name", Value::Text("adamw"), kind);

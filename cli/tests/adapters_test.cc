@@ -134,6 +134,26 @@ TEST(MergeTest, AnAdapterTrainedInInt8BelongsToTheOriginalBase) {
   EXPECT_TRUE(Exited(bench.Run("train", int8), 2, {"peft_config to lora"}));
 }
 
+TEST(MergeTest, AnInt8HeadGivesWayToAnAdapterAndIsNotCountedTwice) {
+  const Workbench bench;
+  for (const char* fixture : {"llama", "llama_tied"}) {
+    for (const char* keys :
+         {"r: 4", "target_modules: [lm_head]", "modules_to_save: [lm_head]"}) {
+      SCOPED_TRACE(absl::StrCat(fixture, ", ", keys));
+      const Words job = {absl::StrCat("peft_config={name: lora, ", keys, "}"),
+                         "model=" + Fixture(fixture), "format=json"};
+      const Words int8 = job + Words{"quant_config=int8"};
+      EXPECT_EQ(bench.Run("plan", int8).lines().at(0)["parameters"],
+                bench.Run("plan", job).lines().at(0)["parameters"]);
+      const Words step = {"max_steps=1", "overwrite_output_dir=true"};
+      const double norm =
+          Column(bench.Train("a", job + step), "grad-norm").at(0);
+      EXPECT_NEAR(Column(bench.Train("a", int8 + step), "grad-norm").at(0),
+                  norm, 0.1 * norm);
+    }
+  }
+}
+
 TEST(MergeTest, AppliesAListInOrderAndWritesShardsOfTheTypeAsked) {
   const Workbench bench;
   bench.Train("first", Lora());

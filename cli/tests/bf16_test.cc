@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/testing.h"
@@ -46,6 +47,44 @@ TEST_P(Bf16Test, DpoStartsAtLn2WithAnyNewAdapterUnderDropout) {
   }
 }
 
+TEST_P(Bf16Test, ALargeMicroBatchIsTakenInChunksAtAnyRank) {
+  std::string rows;
+  for (int row = 0; row < 4; ++row) {
+    absl::StrAppend(&rows, R"({"text": ")", std::string(400, 'q'), "\"}\n");
+  }
+  bench_.Write("long.jsonl", rows);
+  const auto peak = [&](const char* rows_a_pass) {
+    const auto steps = bench_.Train(
+        "a",
+        {"peft_config={name: lora, target_modules: q_proj, r: 33}", "bf16=true",
+         "train_dataset=long.jsonl", rows_a_pass, "global_batch_size=4",
+         "max_steps=1", "overwrite_output_dir=true"});
+    return Column(steps, "mem-max-allocated-bytes").at(0);
+  };
+  EXPECT_LT(peak("micro_batch_size=4"), 1.2 * peak("micro_batch_size=1"));
+}
+
+TEST_P(Bf16Test, EveryMethodFollowsFp32) {
+  for (const Words& method : std::vector<Words>{
+           {"peft_config=lora", "quant_config=int8"},
+           {"peft_config=lora", "quant_config=bnb", "model=" + Fixture("phi3")},
+           {"peft_config={name: lora, use_dora: true}",
+            "model=" + Fixture("qwen2")},
+           {"peft_config=lora", "model=" + Fixture("gpt_oss")},
+           {"model=" + Fixture("qwen3_5_moe")},
+           {"model=" + Fixture("gemma4_text")}}) {
+    SCOPED_TRACE(method.back());
+    const Words job =
+        method + Words{"max_steps=1", "overwrite_output_dir=true"};
+    const auto fp32 = bench_.Train("a", job).at(0);
+    const auto bf16 = bench_.Train("a", job + Words{"bf16=true"}).at(0);
+    for (const char* metric : {"lm loss", "grad-norm"}) {
+      const double expected = fp32[metric];
+      EXPECT_NEAR(bf16[metric], expected, 0.1 * expected) << metric;
+    }
+  }
+}
+
 TEST_P(Bf16Test, NeitherThreadsNorRanksChangeABit) {
   // Long enough for a rank with whole weights to take it in pieces.
   std::string rows;
@@ -53,7 +92,8 @@ TEST_P(Bf16Test, NeitherThreadsNorRanksChangeABit) {
     absl::StrAppend(&rows, R"({"text": ")", std::string(length, 'q'), "\"}\n");
   }
   bench_.Write("long.jsonl", rows);
-  // Gradients of the lower rank are summed in fp32.
+  // The single process also packs its frozen weights, and the ranks do not. The
+  // lower rank of LoRA has kernels of its own.
   for (const int rank : {2, 33}) {
     const Words job = {
         absl::StrCat(

@@ -66,6 +66,34 @@ TEST(TrainingTest, NeitherThreadsNorRecomputationNorPiecesChangeABit) {
   }
 }
 
+TEST(TrainingTest, BalancingRanksChangesNoBit) {
+  const Workbench bench;
+  std::string rows;
+  for (const int length : {90, 5, 11, 30, 7, 150, 8, 9, 60, 2, 25}) {
+    absl::StrAppend(&rows, R"({"text": ")", std::string(length, 'q'), "\"}\n");
+  }
+  bench.Write("uneven.jsonl", rows);
+  const Words lora = {
+      "peft_config={name: lora, r: 2, target_modules: [q_proj, o_proj]}",
+      "micro_batch_size=1", "global_batch_size=11", "max_steps=2",
+      "overwrite_output_dir=true"};
+  const Words text = {"train_dataset=uneven.jsonl"};
+  for (const auto& [command, job] : std::vector<std::pair<std::string, Words>>{
+           {"train", text + Words{"enable_activation_checkpointing=true"}},
+           {"train",
+            text + Words{"dist_config=ddp", "model=" + Fixture("mixtral"),
+                         "router_aux_loss_coef=0.1"}},
+           {"dpo", {"train_dataset=pairs.jsonl"}}}) {
+    SCOPED_TRACE(job.back());
+    bench.Train("one", lora + job, command);
+    EXPECT_TRUE(Exited(
+        bench.Run(command,
+                  lora + job + Words{"nproc_per_node=2", "output_dir=two"}),
+        0, {"joined into passes"}));
+    ExpectSameRun(bench, "one", "two", command == "dpo" ? "loss" : "lm loss");
+  }
+}
+
 TEST(TrainingTest, DropoutMasksDifferFromStepToStep) {
   const Workbench bench;
   const auto steps =

@@ -19,6 +19,7 @@
 #include "base/math.h"
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/multiply.h"
+#include "kernels/cpu/pack.h"
 
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
@@ -70,11 +71,12 @@ std::vector<Task> PlanTasks(const AttentionOptions& options,
 class QueryBlock {
  public:
   static int64_t ScratchSize(int64_t head_dim) {
-    return kQueries * (5 * head_dim + 2 * kKeys);
+    return kQueries * (5 * head_dim + 2 * kKeys) + 6 * PairsSize(head_dim);
   }
 
   QueryBlock(CpuIsa isa, const AttentionOptions& options,
-             const AttentionViews& views, const Task& task, float* scratch)
+             const AttentionViews& views, const Task& task, float* scratch,
+             bool bf16 = false)
       : isa_(isa),
         task_(task),
         block_table_(options.block_table),
@@ -82,7 +84,9 @@ class QueryBlock {
         head_dim_(options.head_dim),
         scale_(options.scale ? static_cast<float>(*options.scale)
                              : 1 / std::sqrt(static_cast<float>(head_dim_))),
-        scratch_(scratch) {
+        bf16_(bf16),
+        scratch_(scratch),
+        left_space_(TakePairs()) {
     const AttentionSpan& span = task.span;
     const int64_t group = views.query.columns / views.key.columns;
     int64_t query = task.queries.begin / group;
@@ -163,8 +167,11 @@ class QueryBlock {
                 std::atomic<int32_t>& passed) {
     const View query_rows = Collect(views.query, scale_);
     const View d_output_rows = Collect(gradients.output, 1);
-    const View queries = Transposed(query_rows);
-    const View d_outputs = Transposed(d_output_rows);
+    const View queries = AsRight(Transposed(query_rows), TakePairs());
+    const View d_outputs = AsRight(Transposed(d_output_rows), TakePairs());
+    const View queries_by_row = AsRight(query_rows, TakePairs());
+    const View d_outputs_by_row = AsRight(d_output_rows, TakePairs());
+    float* const key_space = TakePairs();
     const View d_queries = Zeros();
     const View score_space = Take(kKeys, count_, kQueries);
     const View d_score_space = Take(kKeys, count_, kQueries);
@@ -179,8 +186,7 @@ class QueryBlock {
     for (Range keys = FirstKeys(); keys.count > 0; keys = NextKeys(keys)) {
       const View weights = Score(views.key, keys, queries, score_space);
       const View d_scores = d_score_space.Rows({0, keys.count});
-      Multiply(isa_, {{KeyBlock(views.value, keys), false, d_outputs}},
-               d_scores);
+      Matmul({KeyBlock(views.value, keys), false, d_outputs}, d_scores);
       ForLanes(count_, [&](Lanes lanes) TEMPER_INLINE {
         const Vec log_total = lanes.Load(logsumexps.data());
         const Vec mean = lanes.Load(mean_d_weights.data());
@@ -191,11 +197,13 @@ class QueryBlock {
                       d_scores[key]);
         }
       });
-      AddMatmul({d_scores, true, KeyBlock(views.key, keys)}, d_queries);
+      AddMatmul({d_scores, true, AsRight(KeyBlock(views.key, keys), key_space)},
+                d_queries);
       if (previous != nullptr) AwaitAtLeast(*previous, keys.end());
-      AddMatmul({weights, false, d_output_rows},
+      AddMatmul({weights, false, d_outputs_by_row},
                 KeyBlock(gradients.value, keys));
-      AddMatmul({d_scores, false, query_rows}, KeyBlock(gradients.key, keys));
+      AddMatmul({d_scores, false, queries_by_row},
+                KeyBlock(gradients.key, keys));
       Announce(passed, keys.end());
     }
     Announce(passed, std::numeric_limits<int32_t>::max());
@@ -213,9 +221,10 @@ class QueryBlock {
     value.notify_one();
   }
 
-  // The blocks of keys that any of the queries sees.
+  // The blocks of keys that any of the queries sees. They start at an even key,
+  // so that every task pairs the same keys in bf16.
   Range FirstKeys() const {
-    return NextKeys({static_cast<int64_t>(key_begins_[0]), 0});
+    return NextKeys({static_cast<int64_t>(key_begins_[0]) / 2 * 2, 0});
   }
   Range NextKeys(Range keys) const {
     return Chunk(keys.end(), kKeys - keys.end() % kKeys,
@@ -272,8 +281,36 @@ class QueryBlock {
       lanes.Store(lanes.Load(head) * Splat(factor), out);
     });
   }
+
+  // Room for any operand in bf16, in words.
+  static int64_t PairsSize(int64_t head_dim) {
+    return kQueries * RoundUp(std::max(kKeys, head_dim), 2 * kLineWords);
+  }
+  float* TakePairs() { return Take(1, 0, PairsSize(head_dim_)).data; }
+  static View Shaped(float* space, int64_t rows, int64_t columns) {
+    return {space, rows, columns, RoundUp(columns, kLineWords)};
+  }
+  // Returns `x` as Matmul takes a right operand: in bf16, a copy in `space`.
+  View AsRight(const View& x, float* space) const {
+    if (!bf16_) return x;
+    const View pairs = Shaped(space, CeilDiv(x.rows, 2), x.columns);
+    PackRightPairs(isa_, {AsStored(x)}, pairs);
+    return pairs;
+  }
+  void Matmul(Segment segment, const View& out,
+              const Epilogue& epilogue = {}) const {
+    if (!bf16_) return Multiply(isa_, {segment}, out, epilogue);
+    const View left = segment.left;
+    if (segment.left_transposed) {
+      segment.left = AsRight(left, left_space_);
+    } else {
+      segment.left = Shaped(left_space_, left.rows, segment.right.rows);
+      PackLeftPairs(isa_, {AsStored(left)}, segment.left);
+    }
+    MultiplyPairs(isa_, {segment}, out, epilogue);
+  }
   void AddMatmul(const Segment& segment, const View& sum) const {
-    Multiply(isa_, {segment}, sum, {.accumulate = true});
+    Matmul(segment, sum, {.accumulate = true});
   }
 
   // Returns the scores of `keys`, with minus infinity where one is hidden.
@@ -281,7 +318,7 @@ class QueryBlock {
              const View& space) const {
     const View scores = space.Rows({0, keys.count});
     ForRuns(all_keys, keys, [&](Range part, const View& rows) {
-      Multiply(isa_, {{rows, false, queries}}, scores.Rows(part));
+      Matmul({rows, false, queries}, scores.Rows(part));
     });
     const Vec hidden = Splat(-std::numeric_limits<float>::infinity());
     for (int64_t row = 0; row < keys.count; ++row) {
@@ -303,7 +340,9 @@ class QueryBlock {
   int64_t count_;
   int64_t head_dim_;
   float scale_;
+  bool bf16_;
   float* scratch_;
+  float* left_space_;
   std::array<int64_t, kQueries> rows_;
   std::array<int64_t, kQueries> heads_;
   // The keys that each query sees. Floats are exact up to 16 million.
@@ -326,7 +365,7 @@ void Attention(Workers& workers, const AttentionOptions& options,
 
 void AttentionBackward(Workers& workers, const AttentionOptions& options,
                        const AttentionViews& views, const View& logsumexp,
-                       const AttentionViews& gradients) {
+                       const AttentionViews& gradients, bool bf16) {
   workers.ForRanges(views.key.rows, views.key.columns, [&](Range rows) {
     for (const View& sums : {gradients.key, gradients.value}) {
       std::fill(sums[rows.begin], sums[rows.end()], 0.0F);
@@ -340,7 +379,7 @@ void AttentionBackward(Workers& workers, const AttentionOptions& options,
   workers.Run(std::ssize(tasks), [&](int64_t task, int thread) {
     const int64_t previous = tasks[task].previous;
     QueryBlock(workers.isa(), options, views, tasks[task],
-               scratch.get() + thread * size)
+               scratch.get() + thread * size, bf16)
         .Backward(views, logsumexp, gradients,
                   previous < 0 ? nullptr : &passed[previous], passed[task]);
   });
@@ -360,9 +399,9 @@ void Attention(Workers& workers, const AttentionOptions& options,
 
 void AttentionBackward(Workers& workers, const AttentionOptions& options,
                        const AttentionViews& views, const View& logsumexp,
-                       const AttentionViews& gradients) {
+                       const AttentionViews& gradients, bool bf16) {
   TEMPER_FOR_ISA(workers.isa(), AttentionBackward)
-  (workers, options, views, logsumexp, gradients);
+  (workers, options, views, logsumexp, gradients, bf16);
 }
 
 }  // namespace temper::kernels::cpu

@@ -1,4 +1,4 @@
-// Softmax attention a block at a time, in fp32.
+// Softmax attention a block at a time.
 
 #ifndef TEMPER_KERNELS_CPU_ATTENTION_H_
 #define TEMPER_KERNELS_CPU_ATTENTION_H_
@@ -17,14 +17,15 @@ struct AttentionViews {
   View output;
 };
 
-// Writes `views.output` and `logsumexp`.
+// Writes `views.output` and `logsumexp`, in fp32.
 void Attention(Workers& workers, const AttentionOptions& options,
                const AttentionViews& views, const View& logsumexp);
 
-// Reads `gradients.output`, and writes the other three.
+// Reads `gradients.output`, and writes the other three. With `bf16`, its
+// products round their operands and use MultiplyPairs.
 void AttentionBackward(Workers& workers, const AttentionOptions& options,
                        const AttentionViews& views, const View& logsumexp,
-                       const AttentionViews& gradients);
+                       const AttentionViews& gradients, bool bf16);
 
 }  // namespace temper::kernels::cpu
 

@@ -248,9 +248,17 @@ HWY_MAYBE_UNUSED void TransposeBlock(const Stored& in, const View& out) {
 HWY_MAYBE_UNUSED void RoundBlock(const View in, const Stored out,
                                  bool whole_pairs) {
   const hn::Rebind<hwy::bfloat16_t, Floats> halves;
+  const hn::Repartition<hwy::bfloat16_t, Floats> twice;
   for (int64_t row = 0; row < in.rows; ++row) {
     auto* to = out.Row<hwy::bfloat16_t>(row);
-    ForLanes(in.columns, [&](Lanes lanes) TEMPER_INLINE {
+    int64_t first = 0;
+    for (; first + 2 * kLanes <= in.columns; first += 2 * kLanes) {
+      hn::StoreU(hn::OrderedDemote2To(twice, Lanes{first}.Load(in[row]),
+                                      Lanes{first + kLanes}.Load(in[row])),
+                 twice, to + first);
+    }
+    ForLanes(in.columns - first, [&](Lanes lanes) TEMPER_INLINE {
+      lanes.at += first;
       hn::StoreN(hn::DemoteTo(halves, lanes.Load(in[row])), halves,
                  to + lanes.at,
                  whole_pairs ? RoundUp(lanes.count, 2) : lanes.count);

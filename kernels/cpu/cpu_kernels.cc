@@ -15,12 +15,14 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/delta_rule.h"
+#include "kernels/cpu/dropout.h"
 #include "kernels/cpu/grouped_matmul.h"
 #include "kernels/cpu/logits.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/row_kernels.h"
 #include "kernels/cpu/sinks.h"
 #include "kernels/cpu/strips.h"
+#include "kernels/cpu/thin_matmul.h"
 #include "kernels/cpu/views.h"
 #include "kernels/cpu/workers.h"
 
@@ -77,13 +79,30 @@ View ViewLike(const Tensor& matrix, const Tensor& other) {
   return ViewOf(matrix);
 }
 
+// For an activation, or what Downcast makes of one. It may be undefined.
+cpu::Stored ActivationOf(const Tensor& matrix) {
+  if (!matrix.defined()) return {};
+  CHECK(matrix.scalar_type() != at::kHalf);
+  return StoredOf(matrix);
+}
+
+// Also checks that `matrix` has the shape and the type of `other`.
+cpu::Stored ActivationLike(const Tensor& matrix, const Tensor& other) {
+  if (matrix.defined()) {
+    CHECK(matrix.sizes() == other.sizes() && matrix.dtype() == other.dtype());
+  }
+  return ActivationOf(matrix);
+}
+
 cpu::Operand LeftOperand(const Tensor& left) {
-  CHECK(left.scalar_type() == at::kFloat) << left.toString();
-  if (HasContiguousRows(left)) return {StoredOf(left)};
-  CHECK(left.stride(0) == 1 || left.size(0) == 1) << left.strides();
-  return {{left.data_ptr(), StorageType::kFloat32, left.size(1), left.size(0),
-           left.stride(1)},
-          /*transposed=*/true};
+  if (HasContiguousRows(left)) return {ActivationOf(left)};
+  return {ActivationOf(left.t()), /*transposed=*/true};
+}
+
+// Whether thin_matmul.h can multiply `x` by the LoRA factor `a`.
+bool IsThinFactor(const Matrix& a, const Tensor& x) {
+  return a.storage.type == StorageType::kFloat32 && !a.transposed &&
+         a.data.size(0) <= kThin && a.data.size(1) == x.size(1);
 }
 
 cpu::AttentionViews ViewsOf(const Qkv& qkv, const Tensor& output) {
@@ -186,7 +205,7 @@ class CpuKernels final : public Kernels {
     return out;
   }
 
-  Tensor SaveForBackward(const Tensor& x) override {
+  Tensor Downcast(const Tensor& x) override {
     if (!uses_bf16()) return x;
     Tensor out = Empty(x.sizes(), at::kBFloat16);
     const View from = ViewOf(x);
@@ -199,7 +218,7 @@ class CpuKernels final : public Kernels {
     return out;
   }
 
-  Tensor RestoreSaved(const Tensor& saved) override {
+  Tensor Restore(const Tensor& saved) override {
     return saved.scalar_type() == at::kFloat ? saved : Upcast({saved});
   }
 
@@ -210,7 +229,7 @@ class CpuKernels final : public Kernels {
 
   void AddRows(const Tensor& x, const Tensor& sum) override {
     if (!sum.defined()) return;
-    rows_->AddRows(ViewOf(x), nullptr,
+    rows_->AddRows(ViewOf(Restore(x)), nullptr,
                    {Elements<float>(sum, x.size(1)), 1, x.size(1)});
   }
 
@@ -281,15 +300,16 @@ class CpuKernels final : public Kernels {
   }
 
   Tensor Glu(Gate function, const Tensor& gate, const Tensor& up) override {
-    Tensor out = Empty(gate.sizes());
-    rows_->Glu(function, ViewOf(gate), ViewLike(up, gate), ViewOf(out));
+    Tensor out = Empty(gate.sizes(), gate.scalar_type());
+    rows_->Glu(function, ActivationOf(gate), ActivationLike(up, gate),
+               ActivationOf(out));
     return out;
   }
 
   void GluBackward(Gate function, const Tensor& d_output, const Tensor& gate,
                    const Tensor& up) override {
-    rows_->GluBackward(function, ViewLike(d_output, gate), ViewOf(gate),
-                       ViewLike(up, gate));
+    rows_->GluBackward(function, ViewLike(d_output, gate), ActivationOf(gate),
+                       ActivationLike(up, gate));
   }
 
   Tensor ClampedGlu(const ClampedGate& gate, const Tensor& x) override {
@@ -350,7 +370,8 @@ class CpuKernels final : public Kernels {
                   Empty(qkv.value.sizes())};
     cpu::AttentionBackward(workers_, options, ViewsOf(qkv, result.output),
                            ViewOf(result.logsumexp),
-                           ViewsOf(gradients, d_output));
+                           ViewsOf(gradients, d_output),
+                           uses_bf16() && bf16_kind_ == cpu::MatmulKind::kBf16);
     if (const Tensor sinks = InFp32(qkv.sinks); sinks.defined()) {
       const Tensor& logsumexp = result.logsumexp;
       const auto by_head = [&](const Tensor& x) {
@@ -425,9 +446,43 @@ class CpuKernels final : public Kernels {
 
   Tensor Dropout(const Tensor& x, const DropoutMask& mask) override {
     Tensor out = Empty(x.sizes());
-    rows_->Dropout(ViewOf(x), mask.probability, mask.module_key,
-                   Elements<int64_t>(mask.token_keys, x.size(0)), ViewOf(out));
+    const cpu::Dropout dropout = DropoutOf(mask, x);
+    const cpu::Stored from = ActivationOf(x);
+    const View to = ViewOf(out);
+    workers_.ForRanges(from.rows, from.columns, [&](Range rows) {
+      dropout.Apply(from.Block(rows, {0, from.columns}), rows.begin, 0,
+                    to.Rows(rows));
+    });
     return out;
+  }
+
+  Tensor DropoutMatmul(const Tensor& x, const DropoutMask& mask,
+                       const Matrix& a, float scale) override {
+    if (!IsThinFactor(a, x)) return Kernels::DropoutMatmul(x, mask, a, scale);
+    Tensor out = Empty({x.size(0), a.data.size(0)});
+    cpu::DropThenMultiply(workers_, DropoutOf(mask, x), ActivationOf(x),
+                          {StoredOf(a.data), /*transposed=*/true}, scale,
+                          ViewOf(out));
+    return out;
+  }
+
+  void DropoutMatmulBackward(const Tensor& d_output, const Tensor& x,
+                             const DropoutMask& mask, const Matrix& a,
+                             const Tensor& d_a, Tensor& d_x) override {
+    if (!IsThinFactor(a, x)) {
+      return Kernels::DropoutMatmulBackward(d_output, x, mask, a, d_a, d_x);
+    }
+    CHECK(d_output.size(0) == x.size(0) && d_output.size(1) == a.data.size(0));
+    const cpu::Dropout dropout = DropoutOf(mask, x);
+    if (d_a.defined()) {
+      cpu::ThinGradient(workers_, cpu::AsStored(ViewOf(d_output)),
+                        ActivationOf(x), ViewLike(d_a, a.data),
+                        {.accumulate = true}, &dropout);
+    }
+    const bool accumulate = d_x.defined();
+    if (!accumulate) d_x = Empty(x.sizes());
+    cpu::MultiplyThenDrop(workers_, dropout, ViewOf(d_output), ViewOf(a.data),
+                          ViewLike(d_x, x), accumulate);
   }
 
   Tensor CrossEntropy(const Tensor& logits, const Tensor& targets,
@@ -500,6 +555,12 @@ class CpuKernels final : public Kernels {
     std::vector<Tensor> biases;
   };
 
+  cpu::Dropout DropoutOf(const DropoutMask& mask, const Tensor& x) const {
+    return {workers_.isa(), mask.probability, mask.module_key,
+            absl::MakeSpan(Elements<int64_t>(mask.token_keys, x.size(0)),
+                           x.size(0))};
+  }
+
   // Returns function(row, elements) for each row of `x`.
   template <typename T, typename Function>
   Tensor MapRows(const Tensor& x, Function function) {
@@ -546,7 +607,8 @@ class CpuKernels final : public Kernels {
                .rows = storage.rows(),
                .columns = storage.columns(),
                .scaled = &storage.scaled,
-               .packed = &storage.packed},
+               .packed = &storage.packed,
+               .int8 = &storage.int8},
               matrix.transposed};
     }
     if (matrix.storage.type != StorageType::kFourBit) {

@@ -236,6 +236,19 @@ TEST_P(RowTest, Dropout) {
   });
 }
 
+TEST_P(RowTest, DropoutMatmul) {
+  const Tensor a = samples_.Values({3, columns_});
+  const Tensor all_d_low = samples_.Values({rows_, 3});
+  CheckRows(3, Roundings(3, rows_ + columns_), [&](Kernels& k) -> Tensors {
+    const DropoutMask mask{0.3F, indices_.to(at::kLong), 9};
+    const Tensor d_low = all_d_low.narrow(0, begin_, x_.size(0));
+    Tensor d_x;
+    k.DropoutMatmulBackward(d_low, x_, mask, a, sums_, d_x);
+    k.DropoutMatmulBackward(d_low, x_, mask, a, {}, y_);
+    return {k.DropoutMatmul(x_, mask, a, 0.7F), d_x, y_, sums_};
+  });
+}
+
 TEST_P(RowTest, Divergence) {
   for (const float beta : {0.0F, 0.3F, 1.0F}) {
     CheckRows(4, Roundings(40, columns_), [&](Kernels& k) -> Tensors {
@@ -301,6 +314,28 @@ TEST(DropoutTest, DropsItsShareAndDiffersByTokenAndModule) {
   for (const Tensor& other : {dropped.roll(1, 0), dropped.roll(1, 1),
                               k.Dropout(ones, {0.25F, keys, 2}).eq(0)}) {
     EXPECT_NEAR(share(dropped.logical_and(other)), 0.25 * 0.25, slack);
+  }
+}
+
+TEST(DropoutTest, FusingItIntoAProductChangesNoBit) {
+  for (const int64_t rank : {1, 16, 32}) {
+    Samples samples(rank);
+    const Tensor x = samples.Values({203, 450});
+    const Tensor a = samples.Values({rank, 450});
+    const Tensor d_low = samples.Values({203, rank});
+    const DropoutMask mask{0.1F, samples.Indices(203, 1 << 30).to(at::kLong),
+                           5};
+    for (const auto& [name, k] : CpuVariants()) {
+      SCOPED_TRACE(name);
+      EXPECT_TRUE(SameBits(k->DropoutMatmul(x, mask, a, 2.5F),
+                           k->Kernels::DropoutMatmul(x, mask, a, 2.5F)));
+      Tensors fused = {a.clone(), x.clone()};
+      Tensors plain = {a.clone(), x.clone()};
+      k->DropoutMatmulBackward(d_low, x, mask, a, fused[0], fused[1]);
+      k->Kernels::DropoutMatmulBackward(d_low, x, mask, a, plain[0], plain[1]);
+      EXPECT_TRUE(SameBits(fused[0], plain[0]));
+      EXPECT_TRUE(SameBits(fused[1], plain[1]));
+    }
   }
 }
 

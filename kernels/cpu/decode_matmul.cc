@@ -27,7 +27,7 @@ constexpr int VectorsOf(int rows) {
 
 // Walks over memory that is needed next, one step for each line of weights that
 // a tile reads.
-struct Prefetcher {
+struct LineFetcher {
   const char* at;
   int64_t step;
 
@@ -40,9 +40,9 @@ struct Prefetcher {
 template <bool kPairs, int kRows>
 HWY_NOINLINE void MultiplyRows(const View left, const View right,
                                const View out, bool accumulate,
-                               Prefetcher& shared) {
+                               LineFetcher& shared) {
   constexpr int kVectors = VectorsOf(kRows);
-  Prefetcher prefetcher = shared;
+  LineFetcher prefetcher = shared;
   for (int64_t column = 0; column < kStrip; column += kVectors * kLanes) {
     std::array<std::array<Vec, kVectors>, kRows> sums;
     const auto for_each_sum = [&](auto body) TEMPER_INLINE {
@@ -86,8 +86,8 @@ void MultiplyStrip(const View& left, const View& right, const View& out,
       &MultiplyRows<kPairs, 5>, &MultiplyRows<kPairs, kMostRows>};
   int64_t tiles = CeilDiv(out.rows, kMostRows);
   const int64_t lines = tiles * right.rows * kStrip / kLineWords;
-  Prefetcher prefetcher{reinterpret_cast<const char*>(next.data()),
-                        CeilDiv(std::ssize(next) * 4, lines)};
+  LineFetcher prefetcher{reinterpret_cast<const char*>(next.data()),
+                         CeilDiv(std::ssize(next) * 4, lines)};
   for (Range rows; tiles > 0; --tiles) {
     rows = {rows.end(), CeilDiv(out.rows - rows.end(), tiles)};
     kByRows[rows.count - 1](left.Rows(rows), right, out.Rows(rows), accumulate,
@@ -148,12 +148,13 @@ void DecodeMatmul(Workers& workers, absl::Span<const Operands> operands,
   absl::InlinedVector<Workers::Scratch, 2> copies;
   absl::InlinedVector<View, 2> lefts;
   for (const auto& [left, right] : operands) {
-    View& view = lefts.emplace_back(left.stored.AsView());
-    if (!pairs) continue;
-    const int64_t words = CeilDiv(view.columns, 2);
+    View& view = lefts.emplace_back(pairs ? PairsInPlace(left.stored)
+                                          : left.stored.AsView());
+    if (view) continue;
+    const int64_t words = CeilDiv(left.columns(), 2);
     const int64_t stride = RoundUp(words, kLineWords);
-    copies.push_back(workers.Borrow(view.rows * stride));
-    view = {copies.back().get(), view.rows, words, stride};
+    copies.push_back(workers.Borrow(out.rows * stride));
+    view = {copies.back().get(), out.rows, words, stride};
     PackLeftPairs(isa, left, view);
   }
   // A task starts with nothing fetched, so only a large matrix has more tasks

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/pack.h"
@@ -52,20 +53,34 @@ HWY_INLINE void Rotate(Run& run) {
   if constexpr (2 * kHalf < kHadamardSize) Rotate<2 * kHalf>(run);
 }
 
-// Writes the codes of `row`, each plus `offset`, and returns its scale, which
-// is not finite if a value is not. `rotated` is scratch for the padded row.
-float QuantizeRow(const float* row, int64_t depth, int offset, float* rotated,
-                  int8_t* codes) {
+struct Quantized {
+  // Not finite if a value is not.
+  float scale;
+  float sum;
+};
+
+// Writes the codes of `row`. A weight's are signed, and others have 128 added.
+template <bool kWeight, typename T = float>
+Quantized QuantizeRow(const T* row, int64_t depth, int8_t* codes) {
+  alignas(64) std::array<float, kInt8Depth> space;
+  float* rotated = space.data();
   // As integers, NaN and infinity are above every other magnitude.
   Ints largest = hn::Zero(kInts);
+  float sum = 0;
   const auto rotate = [&](int64_t first, auto load) TEMPER_INLINE {
     Run run;
     HWY_UNROLL(8)
     for (size_t i = 0; i < run.size(); ++i) run[i] = load(first + i * kLanes);
     Rotate(run);
+    // The first value that a run rotates into is its sum.
+    sum += hn::GetLane(run[0]);
     HWY_UNROLL(8)
     for (size_t i = 0; i < run.size(); ++i) {
       largest = hn::Max(largest, hn::BitCast(kInts, hn::Abs(run[i])));
+      if constexpr (kWeight) {
+        const Vec pair = run[i] + hn::Reverse2(kFloats, run[i]);
+        largest = hn::Max(largest, hn::BitCast(kInts, hn::Abs(pair)));
+      }
       hn::StoreU(run[i], kFloats, rotated + first + i * kLanes);
     }
   };
@@ -88,36 +103,59 @@ float QuantizeRow(const float* row, int64_t depth, int offset, float* rotated,
   const hn::Rebind<uint8_t, Floats> narrow;
   for (int64_t at = 0; at < Int8Layout::Padded(depth); at += kLanes) {
     const Ints code = hn::NearestInt(Lanes{at}.Load(rotated) * factor);
-    hn::StoreU(hn::TruncateTo(
-                   narrow, hn::BitCast(kWords, code + hn::Set(kInts, offset))),
-               narrow, reinterpret_cast<uint8_t*>(codes) + at);
+    hn::StoreU(
+        hn::TruncateTo(
+            narrow,
+            hn::BitCast(kWords, code + hn::Set(kInts, kWeight ? 0 : 128))),
+        narrow, reinterpret_cast<uint8_t*>(codes) + at);
   }
-  return most / kLargestCode;
+  return {most / kLargestCode, sum};
 }
 
-// Adds four products to each lane of `sum`. With VNNI, `x` is unsigned.
+// Takes the mean out of `row` and writes its codes. Returns its scale and mean.
+std::pair<float, float> QuantizeWeights(float* row, int64_t depth,
+                                        int8_t* codes) {
+  const float mean =
+      Sum(depth, [&](Lanes l) TEMPER_INLINE { return l.Load(row); }) /
+      static_cast<float>(depth);
+  ForLanes(depth, [&](Lanes l) TEMPER_INLINE {
+    l.Store(l.Load(row) - Splat(mean), row);
+  });
+  // The weight's scale carries the factor of both rotations.
+  return {QuantizeRow<true>(row, depth, codes).scale / kHadamardSize, mean};
+}
+
+// Writes the rows of Int8Product::Packed::left.
+void QuantizeRows(const Stored& x, const View& codes) {
+  WithElement(x, [&]<typename T>() {
+    for (int64_t row = 0; row < x.rows; ++row) {
+      const auto [scale, sum] = QuantizeRow<false>(
+          x.Row<T>(row), x.columns, reinterpret_cast<int8_t*>(codes[row]));
+      codes[row][codes.columns] = scale;
+      codes[row][codes.columns + 1] = sum;
+    }
+  });
+}
+
+// Adds four products to each lane of `sum`. `x` is unsigned.
 template <bool kVnni>
 HWY_INLINE void AddProducts(Ints x, Ints weights, Ints& sum) {
-#if HWY_TARGET == HWY_AVX2
-  if constexpr (kVnni) {
+  if constexpr (!kVnni) {
+    const hn::Repartition<int16_t, Floats> shorts;
+    const auto pairs = hn::SatWidenMulPairwiseAdd(
+        shorts, hn::BitCast(hn::Repartition<uint8_t, Floats>(), x),
+        hn::BitCast(hn::Repartition<int8_t, Floats>(), weights));
+    sum += hn::WidenMulPairwiseAdd(kInts, pairs, hn::Set(shorts, 1));
+    asm volatile("" : "+v"(sum.raw));
+  } else if constexpr (kLanes == 8) {
     asm volatile("%{vex%} vpdpbusd %2, %1, %0"
                  : "+x"(sum.raw)
                  : "x"(x.raw), "x"(weights.raw));
   } else {
-    // Moving the sign to one side keeps a pair's sum below 2^15, where the
-    // instruction would saturate.
-    const __m256i pairs = _mm256_maddubs_epi16(
-        _mm256_abs_epi8(weights.raw), _mm256_sign_epi8(x.raw, weights.raw));
-    sum.raw = _mm256_add_epi32(sum.raw,
-                               _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    asm volatile("" : "+x"(sum.raw));
+    asm volatile("vpdpbusd %2, %1, %0"
+                 : "+v"(sum.raw)
+                 : "v"(x.raw), "v"(weights.raw));
   }
-#else
-  static_assert(kVnni);
-  asm volatile("vpdpbusd %2, %1, %0"
-               : "+v"(sum.raw)
-               : "v"(x.raw), "v"(weights.raw));
-#endif
 }
 
 constexpr int kVectors = kLanes == 16 ? 4 : 2;
@@ -131,7 +169,8 @@ HWY_INLINE const T* At(const uint8_t* bytes, int64_t offset) {
 // `out`.
 template <bool kVnni, int kRows>
 HWY_NOINLINE void Tile(const Int8Product::Packed& packed, int64_t row,
-                       int64_t column, const View& out, bool accumulate) {
+                       int64_t column, const View& out, bool accumulate,
+                       Prefetcher& prefetcher) {
   const auto& [layout, weights, left] = packed;
   std::array<const int32_t*, kVectors> right;
   std::array<std::array<Ints, kVectors>, kRows> sums;
@@ -140,10 +179,8 @@ HWY_NOINLINE void Tile(const Int8Product::Packed& packed, int64_t row,
     const int64_t output = column + v * kLanes;
     right[v] = At<int32_t>(weights, layout.CodeAt(output, 0));
     // Undoes the 128 that makes each code of the left operand unsigned.
-    const Ints start =
-        kVnni ? hn::Neg(hn::ShiftLeft<7>(hn::LoadU(
-                    kInts, At<int32_t>(weights, layout.sums_at()) + output)))
-              : hn::Zero(kInts);
+    const Ints start = hn::Neg(hn::ShiftLeft<7>(
+        hn::LoadU(kInts, At<int32_t>(weights, layout.sums_at()) + output)));
     HWY_UNROLL(6)
     for (int i = 0; i < kRows; ++i) {
       sums[i][v] = start;
@@ -153,33 +190,42 @@ HWY_NOINLINE void Tile(const Int8Product::Packed& packed, int64_t row,
   const float* rows = left[row];
   const int64_t stride = left.stride;
   const int64_t words = left.columns;
-  HWY_UNROLL(4)
-  for (int64_t word = 0; word < words; ++word) {
-    std::array<Ints, kVectors> across;
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      across[v] = hn::LoadU(kInts, right[v] + word * Int8Layout::kGroup);
-    }
-    HWY_UNROLL(6)
-    for (int i = 0; i < kRows; ++i) {
-      const Ints down = hn::BitCast(kInts, Splat(rows[i * stride + word]));
+  constexpr int kUnroll = 8;
+  for (int64_t first = 0; first < words; first += kUnroll) {
+    prefetcher.Next();
+    HWY_UNROLL(8)
+    for (int u = 0; u < kUnroll; ++u) {
+      const int64_t word = first + u;
+      std::array<Ints, kVectors> across;
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
-        AddProducts<kVnni>(down, across[v], sums[i][v]);
+        across[v] = hn::LoadU(kInts, right[v] + word * Int8Layout::kGroup);
+      }
+      HWY_UNROLL(6)
+      for (int i = 0; i < kRows; ++i) {
+        const Ints down = hn::BitCast(kInts, Splat(rows[i * stride + word]));
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) {
+          AddProducts<kVnni>(down, across[v], sums[i][v]);
+        }
       }
     }
   }
   const float* scales = At<float>(weights, layout.scales_at()) + column;
+  const float* means = At<float>(weights, layout.means_at()) + column;
   HWY_UNROLL(4)
   for (int v = 0; v < kVectors; ++v) {
     const int64_t at = v * kLanes;
     const Lanes lanes{at, std::clamp<int64_t>(out.columns - at, 0, kLanes)};
     const Vec scale = Lanes{at}.Load(scales);
+    const Vec mean = Lanes{at}.Load(means);
     HWY_UNROLL(6)
     for (int i = 0; i < kRows; ++i) {
+      const float* figures = rows + i * stride + words;
+      const Vec start = hn::MulAdd(mean, Splat(figures[1]),
+                                   accumulate ? lanes.Load(out[i]) : Splat(0));
       lanes.Store(hn::MulAdd(hn::ConvertTo(kFloats, sums[i][v]),
-                             scale * Splat(rows[i * stride + words]),
-                             accumulate ? lanes.Load(out[i]) : Splat(0)),
+                             scale * Splat(figures[0]), start),
                   out[i]);
     }
   }
@@ -188,20 +234,20 @@ HWY_NOINLINE void Tile(const Int8Product::Packed& packed, int64_t row,
 // Without VNNI, the steps of a product take the registers of two rows.
 template <bool kVnni, int kRows = kVnni ? 6 : 4>
 void Cover(const Int8Product::Packed& packed, int64_t row, int64_t column,
-           const View& out, bool accumulate) {
+           const View& out, bool accumulate, Prefetcher& prefetcher) {
   const int64_t whole = out.rows - out.rows % kRows;
   for (int64_t j = 0; j < out.columns; j += kVectors * kLanes) {
     for (int64_t i = 0; i < whole; i += kRows) {
       Tile<kVnni, kRows>(packed, row + i, column + j,
                          out.Block({i, kRows}, {j, out.columns - j}),
-                         accumulate);
+                         accumulate, prefetcher);
     }
   }
   if constexpr (kRows > 1) {
     if (whole == out.rows) return;
     Cover<kVnni, (kRows + 1) / 2>(packed, row + whole, column,
                                   out.Rows({whole, out.rows - whole}),
-                                  accumulate);
+                                  accumulate, prefetcher);
   }
 }
 
@@ -214,13 +260,11 @@ namespace temper::kernels {
 namespace cpu {
 namespace {
 
-// Quantises the rows of `matrix` into the copy at `bytes`. Returns whether all
-// their values are finite.
-bool QuantizeCopy(CpuIsa isa, const Operand& matrix, ThreadPool& pool,
-                  uint8_t* bytes) {
-  const Int8Layout layout{matrix.rows(), matrix.columns()};
+// Quantises the rows of `matrix` into the block that `layout` describes.
+// Returns whether all their values are finite.
+bool QuantizeBlock(CpuIsa isa, const Operand& matrix, const Int8Layout& layout,
+                   ThreadPool& pool, uint8_t* bytes) {
   const int64_t depth = Int8Layout::Padded(layout.depth);
-  std::memset(bytes, 0, layout.bytes());
   // A transposed matrix is read in whole cache lines.
   constexpr int64_t kRows = 2 * Int8Layout::kGroup;
   std::vector<std::vector<float>> spaces(pool.threads());
@@ -232,11 +276,8 @@ bool QuantizeCopy(CpuIsa isa, const Operand& matrix, ThreadPool& pool,
     PackFp32(isa, matrix.Block(rows, {0, layout.depth}), values);
     std::vector<int8_t> codes(depth);
     for (int64_t i = 0; i < rows.count; ++i) {
-      // The weight's scale carries the factor of both rotations.
-      const float scale =
-          TEMPER_FOR_ISA(isa, QuantizeRow)(values[i], layout.depth, 0,
-                                           values[i], codes.data()) /
-          kHadamardSize;
+      const auto [scale, mean] = TEMPER_FOR_ISA(isa, QuantizeWeights)(
+          values[i], layout.depth, codes.data());
       if (!std::isfinite(scale)) finite = false;
       const int64_t output = rows.begin + i;
       uint8_t* to = bytes + layout.CodeAt(output, 0);
@@ -245,6 +286,7 @@ bool QuantizeCopy(CpuIsa isa, const Operand& matrix, ThreadPool& pool,
       }
       const int32_t sum = std::accumulate(codes.begin(), codes.end(), 0);
       std::memcpy(bytes + layout.scales_at() + 4 * output, &scale, 4);
+      std::memcpy(bytes + layout.means_at() + 4 * output, &mean, 4);
       std::memcpy(bytes + layout.sums_at() + 4 * output, &sum, 4);
     }
   });
@@ -253,39 +295,35 @@ bool QuantizeCopy(CpuIsa isa, const Operand& matrix, ThreadPool& pool,
 
 }  // namespace
 
-Int8Product::Int8Product(Workers& workers, const View& left,
-                         const Operand& right)
-    // AVX-512 has no instruction that moves a sign, so without VNNI it is no
-    // help.
-    : isa_(workers.vnni() ? workers.isa() : CpuIsa::kAvx2),
-      vnni_(workers.vnni()) {
-  const Int8Format format{right.stored.rows, right.stored.columns};
-  const int64_t depth = Int8Layout::Padded(left.columns);
-  const int64_t stride = depth / 4 + kLineWords;
-  space_ = workers.Borrow(left.rows * stride + workers.threads() * depth);
-  packed_ = {.layout = right.transposed ? format.forward() : format.backward(),
-             .weights = static_cast<const uint8_t*>(right.stored.data) +
-                        (right.transposed ? 0 : format.forward().bytes()),
-             .left = {space_.get(), left.rows, depth / 4, stride}};
-  const View codes = packed_.left;
-  const int64_t step = CeilDiv(left.rows, int64_t{2} * workers.threads());
-  workers.Run(CeilDiv(left.rows, step), [&](int64_t task, int thread) {
-    const Range rows = Chunk(task * step, step, left.rows);
-    for (int64_t row = rows.begin; row < rows.end(); ++row) {
-      codes[row][codes.columns] = TEMPER_FOR_ISA(workers.isa(), QuantizeRow)(
-          left[row], left.columns, vnni_ ? 128 : 0,
-          codes[left.rows] + thread * depth,
-          reinterpret_cast<int8_t*>(codes[row]));
-    }
-  });
+Int8Product::Int8Product(Workers& workers, const Operands& product)
+    : isa_(workers.isa()), vnni_(workers.vnni()), left_(product.left.stored) {
+  const auto& [stored, forward] = product.right;
+  const int64_t words = Int8Layout::Padded(left_.columns) / 4;
+  const int64_t stride = words + kLineWords;
+  space_ = workers.Borrow(left_.rows * stride);
+  packed_ = {
+      .layout = stored.int8->Block(
+          forward, forward ? stored.first : stored.first / stored.stride),
+      .weights = static_cast<const uint8_t*>(stored.data),
+      .left = {space_.get(), left_.rows, words, stride}};
+}
+
+void Int8Product::Prepare(Range rows) const {
+  TEMPER_FOR_ISA(isa_, QuantizeRows)(left_.Block(rows, {0, left_.columns}),
+                                     packed_.left.Rows(rows));
 }
 
 void Int8Product::Multiply(int64_t row, int64_t column, const View& out,
-                           bool accumulate) const {
-  if (!vnni_) {
-    return N_AVX2::Cover<false>(packed_, row, column, out, accumulate);
-  }
-  TEMPER_FOR_ISA(isa_, Cover<true>)(packed_, row, column, out, accumulate);
+                           bool accumulate, Prefetcher& prefetcher) const {
+  (vnni_ ? TEMPER_FOR_ISA(isa_, Cover<true>)
+         : TEMPER_FOR_ISA(isa_, Cover<false>))(packed_, row, column, out,
+                                               accumulate, prefetcher);
+}
+
+Prefetcher Int8Product::PrefetcherOf(int64_t column) const {
+  const Int8Layout& layout = packed_.layout;
+  return Prefetcher::Over(packed_.weights + layout.CodeAt(column, 0),
+                          kInt8Columns * Int8Layout::Padded(layout.depth));
 }
 
 }  // namespace cpu
@@ -293,18 +331,22 @@ void Int8Product::Multiply(int64_t row, int64_t column, const View& out,
 absl::Status Quantize(const Int8Format& format, StorageType source,
                       const void* weights, ThreadPool& pool, uint8_t* bytes) {
   ABSL_ASSIGN_OR_RETURN(const CpuOptions options, ResolveCpuOptions({}));
-  if (std::max(format.rows, format.columns) > kMaxInt8Depth) {
-    return Refuse("it is %d by %d, but int8 takes at most %d either way.",
-                  format.rows, format.columns, kMaxInt8Depth);
+  std::memset(bytes, 0, format.bytes());
+  for (const bool forward : {true, false}) {
+    const cpu::Operand matrix{
+        {const_cast<void*>(weights), source, format.rows, format.columns},
+        /*transposed=*/!forward};
+    for (int64_t k = 0; k < matrix.columns();
+         k += format.Block(forward, k).depth) {
+      const Int8Layout layout = format.Block(forward, k);
+      if (!cpu::QuantizeBlock(
+              options.isa, matrix.Block({0, layout.outputs}, {k, layout.depth}),
+              layout, pool, bytes)) {
+        return Refuse("a weight is not finite, so it cannot be quantised.");
+      }
+    }
   }
-  const cpu::Stored stored{const_cast<void*>(weights), source, format.rows,
-                           format.columns};
-  if (cpu::QuantizeCopy(options.isa, {stored}, pool, bytes) &&
-      cpu::QuantizeCopy(options.isa, {stored, /*transposed=*/true}, pool,
-                        bytes + format.forward().bytes())) {
-    return absl::OkStatus();
-  }
-  return Refuse("a weight is not finite, so it cannot be quantised.");
+  return absl::OkStatus();
 }
 
 }  // namespace temper::kernels

@@ -1,14 +1,15 @@
 // A matmul runs in passes, each over a block of rows and a range of k. In a
-// pass, a task packs one panel of the right operands into its thread's L2
-// cache, and streams rows of the left operands past it. Partial sums are kept
-// in the output between passes, so the blocking never changes the order of a
-// sum.
+// pass, a thread packs one panel of the right operands into its L2 cache, and
+// streams rows of the left operands past it while it prefetches the next panel.
+// Partial sums are kept in the output between passes, so the blocking never
+// changes the order of a sum.
 
 #include "kernels/cpu/matmul.h"
 
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -18,6 +19,7 @@
 #include "kernels/cpu/int8_matmul.h"
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/strips.h"
+#include "kernels/cpu/thin_matmul.h"
 
 namespace temper::kernels::cpu {
 namespace {
@@ -34,39 +36,24 @@ constexpr PanelShape PanelOf(CpuIsa isa) {
                               : PanelShape{1600, strip, strip};
 }
 constexpr PanelShape kAmxPanel{100 * kAmxDepth, kAmxColumns, kAmxColumns};
-constexpr PanelShape kInt8Panel{1024, kInt8Columns, kInt8Columns};
+
+// Beside int8, a panel is as wide as that of the codes.
+constexpr PanelShape Widened(PanelShape shape, bool int8) {
+  if (int8) shape.columns = kInt8Columns;
+  return shape;
+}
 
 constexpr int64_t kPassRows = 1024;
-// Whole cache lines, and whole tiles in either direction.
-constexpr int64_t kSliceColumns = 48;
 
 // Whether rows this far apart all fall into one set of the L1 cache.
 bool Collides(int64_t stride) { return stride % 1024 == 0; }
 
-struct Task {
-  Range rows;
-  Range columns;
-};
-
-// Splits the output into tasks. The first are whole panels, so that each panel
-// is packed once. Later ones have fewer and fewer rows, so that the threads
-// finish together.
-std::vector<Task> PlanTasks(int64_t rows, int64_t columns,
-                            int64_t panel_columns, int threads, bool amx) {
-  int64_t left = rows * CeilDiv(columns, panel_columns);
-  int64_t unit = std::clamp<int64_t>(left / threads, 1, 4);
-  if (left >= 8 * kTileRows * threads) unit = 2 * kTileRows;
-  if (amx) unit = kAmxRows;
-  std::vector<Task> tasks;
-  for (int64_t column = 0; column < columns; column += panel_columns) {
-    for (int64_t row = 0; row < rows; row = tasks.back().rows.end()) {
-      const int64_t share = RoundUp(CeilDiv(left, threads), unit);
-      tasks.push_back(
-          {Chunk(row, share, rows), Chunk(column, panel_columns, columns)});
-      left -= tasks.back().rows.count;
-    }
-  }
-  return tasks;
+// Returns how many rows of a panel a task takes. `rows` counts those of all
+// panels together.
+int64_t TaskRows(int64_t rows, int threads) {
+  const int64_t tiles = std::min<int64_t>(rows / threads / kTileRows / 4, 4);
+  return tiles > 0 ? tiles * kTileRows
+                   : std::clamp<int64_t>(rows / threads, 1, kTileRows);
 }
 
 // Like MultiplyPairs, for an `out` that fits one AMX block. AVX2 emulates it.
@@ -87,6 +74,10 @@ void MultiplyOnAmx(CpuIsa isa, absl::Span<const Segment> segments,
   Finish(isa, out, epilogue);
 }
 
+bool IsFp32(const Operand& x) {
+  return x.stored.storage == StorageType::kFloat32;
+}
+
 bool StartsWithInt8(absl::Span<const Operands> operands) {
   return !operands.empty() &&
          operands.front().right.stored.storage == StorageType::kInt8;
@@ -99,9 +90,7 @@ class BlockedMatmul {
         isa_(workers.isa()),
         amx_(kind == MatmulKind::kAmx),
         pairs_(amx_ || kind == MatmulKind::kBf16),
-        shape_(int8   ? kInt8Panel
-               : amx_ ? kAmxPanel
-                      : PanelOf(isa_)),
+        shape_(Widened(amx_ ? kAmxPanel : PanelOf(isa_), int8)),
         space_(workers.Borrow(workers.threads() * panel_words())) {}
 
   void Run(absl::Span<const Operands> operands, const View& out,
@@ -124,7 +113,11 @@ class BlockedMatmul {
     Range columns;
     Few<Segment> segments;
   };
-  using Panel = absl::InlinedVector<Strip, 2>;
+  // A thread changes its own all the time, so it shares no cache line.
+  struct alignas(64) Panel {
+    absl::InlinedVector<Strip, 3> strips;
+    Prefetcher next;
+  };
 
   int64_t panel_words() const { return shape_.depth * shape_.columns; }
 
@@ -135,10 +128,20 @@ class BlockedMatmul {
   // Splits the operands along k into passes, and runs them in order.
   void RunRows(absl::Span<const Operands> operands, Range rows, const View& out,
                Epilogue epilogue) {
-    // Its weights are packed already, so it joins the first pass as a whole.
+    // These weights are packed already. Each block is a pass of its own, but
+    // the last joins the other operands.
     if (StartsWithInt8(operands)) {
       const auto& [left, right] = operands.front();
-      int8_.emplace(workers_, left.stored.AsView().Rows(rows), right);
+      for (Range k; k.end() < left.columns();) {
+        if (int8_) {
+          RunPass({}, out, {.accumulate = epilogue.accumulate});
+          epilogue.accumulate = true;
+        }
+        k = {k.end(),
+             right.stored.int8->Block(right.transposed, k.end()).depth};
+        int8_.emplace(workers_, Operands{left.Block(rows, k),
+                                         right.Block(k, {0, out.columns})});
+      }
       operands.remove_prefix(1);
     }
     Few<Operands> pass;
@@ -162,52 +165,97 @@ class BlockedMatmul {
   void RunPass(absl::Span<const Operands> pass, const View& out,
                const Epilogue& epilogue) {
     Few<Workers::Scratch> copies;
-    Few<View> lefts;
-    for (const Operands& product : pass) {
-      lefts.push_back(PrepareLeft(product.left, out.columns <= kThin, copies));
-    }
-    const std::vector<Task> tasks = PlanTasks(
-        out.rows, out.columns, shape_.columns, workers_.threads(), amx_);
+    const Few<View> lefts = PrepareLefts(pass, out, copies);
+    const int64_t count = CeilDiv(out.columns, shape_.columns);
+    const int64_t height =
+        amx_ ? kAmxRows : TaskRows(count * out.rows, workers_.threads());
+    const int64_t parts = CeilDiv(out.rows, height);
     std::vector<Panel> panels(workers_.threads());
-    workers_.Run(std::ssize(tasks), [&](int64_t task, int thread) {
-      const auto [rows, columns] = tasks[task];
+    workers_.RunInShares(count * parts, [&](int64_t task, int thread) {
+      const Range rows = Chunk(task % parts * height, height, out.rows);
+      const Range columns =
+          Chunk(task / parts * shape_.columns, shape_.columns, out.columns);
       Panel& panel = panels[thread];
-      if (panel.empty() || panel.front().columns.begin != columns.begin) {
+      if (panel.strips.empty() ||
+          panel.strips.front().columns.begin != columns.begin) {
         panel = Pack(pass, columns, space_.get() + thread * panel_words());
+        panel.next = PrefetcherOfPanel(
+            pass, Chunk(columns.end(), shape_.columns, out.columns));
       }
-      Stream(lefts, rows, panel, out, epilogue);
+      Epilogue rest = epilogue;
+      if (int8_) {
+        int8_->Multiply(rows.begin, columns.begin, out.Block(rows, columns),
+                        std::exchange(rest.accumulate, true), panel.next);
+      }
+      Multiply(lefts, rows, panel, out, rest);
     });
     int8_.reset();
   }
 
-  // Returns `left` with rows that run along k: in place, or else as a copy.
-  View PrepareLeft(const Operand& left, bool thin,
-                   Few<Workers::Scratch>& copies) {
-    const bool spread = !thin && Collides(left.stored.stride);
-    if (!pairs_ && !left.transposed && !spread) {
-      return left.stored.AsView();
+  // Returns `left` if it is stored as the micro-kernels read it, and else null.
+  // AMX reads past the edges.
+  View InPlace(const Operand& left) const {
+    if (left.transposed || amx_) return {};
+    if (pairs_) return PairsInPlace(left.stored);
+    return IsFp32(left) ? left.stored.AsView() : View();
+  }
+
+  // Returns the left operands with rows that run along k: in place, or else as
+  // copies.
+  Few<View> PrepareLefts(absl::Span<const Operands> pass, const View& out,
+                         Few<Workers::Scratch>& copies) {
+    Few<View> lefts;
+    Few<size_t> copied;
+    for (const auto& [left, right] : pass) {
+      if (const View view = InPlace(left);
+          view && (out.columns <= kThin || !Collides(view.stride))) {
+        lefts.push_back(view);
+        continue;
+      }
+      const int64_t words = Words(left.columns());
+      int64_t stride = RoundUp(words, kLineWords);
+      if (Collides(stride)) stride += kLineWords;
+      const int64_t readable_rows = out.rows + (amx_ ? kAmxRows : 0);
+      copies.push_back(workers_.Borrow(readable_rows * stride));
+      copied.push_back(lefts.size());
+      lefts.push_back({copies.back().get(), out.rows, words, stride});
     }
-    const int64_t words = Words(left.columns());
-    int64_t stride = RoundUp(words, kLineWords);
-    if (Collides(stride)) stride += kLineWords;
-    const int64_t readable_rows = left.rows() + (amx_ ? kAmxRows : 0);
-    copies.push_back(workers_.Borrow(readable_rows * stride));
-    const View copy{copies.back().get(), left.rows(), words, stride};
-    workers_.ForRanges(
-        CeilDiv(copy.rows, kLineWords), kLineWords * words, [&](Range lines) {
-          const Range rows = Chunk(lines.begin * kLineWords,
-                                   lines.count * kLineWords, copy.rows);
-          (pairs_ ? PackLeftPairs : PackFp32)(
-              isa_, left.Block(rows, {0, left.columns()}), copy.Rows(rows));
-        });
-    return copy;
+    if (copied.empty() && !int8_) return lefts;
+    // A transposed operand is read in whole cache lines.
+    const int64_t height =
+        !copied.empty() && pass[copied.front()].left.transposed
+            ? kLineWords
+            : std::clamp<int64_t>(out.rows / workers_.threads(), 1, kTileRows);
+    workers_.RunInShares(CeilDiv(out.rows, height), [&](int64_t task, int) {
+      const Range rows = Chunk(task * height, height, out.rows);
+      if (int8_) int8_->Prepare(rows);
+      for (const size_t i : copied) {
+        const Operand& left = pass[i].left;
+        (pairs_ ? PackLeftPairs : PackFp32)(
+            isa_, left.Block(rows, {0, left.columns()}), lefts[i].Rows(rows));
+      }
+    });
+    return lefts;
+  }
+
+  // Only the first operand is large enough to matter.
+  Prefetcher PrefetcherOfPanel(absl::Span<const Operands> pass,
+                               Range columns) const {
+    if (columns.count == 0) return {};
+    if (int8_) return int8_->PrefetcherOf(columns.begin);
+    if (pass.empty()) return {};
+    const Operand& right = pass.front().right;
+    const Stored block = right.Block({0, right.rows()}, columns).stored;
+    if (block.storage != StorageType::kPacked) return Prefetcher::Over(block);
+    const View words = WordsOf(block);
+    return Prefetcher::Over(words.data, 4 * words.rows * words.stride);
   }
 
   Panel Pack(absl::Span<const Operands> pass, Range all, float* space) const {
     Panel panel;
     for (Range columns{all.begin}; columns.end() < all.end();) {
       columns = Chunk(columns.end(), shape_.strip_columns, all.end());
-      Strip& strip = panel.emplace_back(Strip{columns});
+      Strip& strip = panel.strips.emplace_back(Strip{columns});
       for (const auto& [left, right] : pass) {
         const Operand block = right.Block({0, right.rows()}, columns);
         View packed{space, Words(right.rows()), columns.count,
@@ -226,28 +274,20 @@ class BlockedMatmul {
     return panel;
   }
 
-  // Takes a few rows at a time, which later strips then find in the cache.
-  void Stream(absl::Span<const View> lefts, Range all, Panel& panel,
-              const View& out, const Epilogue& epilogue) const {
-    for (Range rows{all.begin}; rows.end() < all.end();) {
-      rows = Chunk(rows.end(), amx_ ? kAmxRows : 2 * kTileRows, all.end());
-      for (auto& [columns, segments] : panel) {
-        for (size_t i = 0; i < segments.size(); ++i) {
-          segments[i].left = lefts[i].Rows(rows);
-        }
-        const View block = out.Block(rows, columns);
-        Epilogue ends = epilogue.Block(rows, columns);
-        if (int8_) {
-          int8_->Multiply(rows.begin, columns.begin, block, ends.accumulate);
-          ends.accumulate = true;
-        }
-        if (amx_) {
-          MultiplyOnAmx(isa_, segments, block, ends);
-        } else if (pairs_) {
-          MultiplyPairs(isa_, segments, block, ends);
-        } else {
-          Multiply(isa_, segments, block, ends);
-        }
+  // `rows` are few, so later strips find them in the cache.
+  void Multiply(absl::Span<const View> lefts, Range rows, Panel& panel,
+                const View& out, const Epilogue& epilogue) const {
+    for (auto& [columns, segments] : panel.strips) {
+      for (size_t i = 0; i < segments.size(); ++i) {
+        segments[i].left = lefts[i].Rows(rows);
+        segments[i].prefetcher = &panel.next;
+      }
+      const View block = out.Block(rows, columns);
+      const Epilogue ends = epilogue.Block(rows, columns);
+      if (amx_) {
+        MultiplyOnAmx(isa_, segments, block, ends);
+      } else {
+        (pairs_ ? MultiplyPairs : cpu::Multiply)(isa_, segments, block, ends);
       }
     }
   }
@@ -261,59 +301,14 @@ class BlockedMatmul {
   std::optional<Int8Product> int8_;
 };
 
-// Computes the gradient of a LoRA factor, where k runs over tokens. Each task
-// copies a slice of the large operand into the L1 cache, because its rows would
-// map to too few cache sets if they were read in place.
-void ThinGradient(Workers& workers, const Operands& product, const View& out,
-                  const Epilogue& epilogue) {
-  const CpuIsa isa = workers.isa();
-  const bool tall = out.columns <= kThin;
-  const Stored& large = (tall ? product.left : product.right).stored;
-  const View small = (tall ? product.right : product.left).stored.AsView();
-  const int64_t width =
-      std::clamp(large.columns / workers.threads() / kLineWords * kLineWords,
-                 kLineWords, kSliceColumns);
-  const int64_t slices = CeilDiv(large.columns, width);
-  // Where threads outnumber slices, they share the rows of a slice's output.
-  const int64_t rows = tall ? width : out.rows;
-  const int64_t height =
-      std::max<int64_t>(rows / CeilDiv(workers.threads(), slices), 1);
-  const int64_t parts = CeilDiv(rows, height);
-  workers.Run(slices * parts, [&](int64_t task, int) {
-    const Range whole = Chunk(task / parts * width, width, large.columns);
-    const int64_t first = task % parts * height;
-    const Range down = tall ? Chunk(whole.begin + first, height, whole.end())
-                            : Chunk(first, height, out.rows);
-    if (down.count <= 0) return;
-    const Range across = tall ? Range{0, out.columns} : whole;
-    const Range slice = tall ? down : whole;
-    Staging staging;
-    for (Range k; k.end() < large.rows;) {
-      k = Chunk(k.end(), kStagingWords / width, large.rows);
-      const View copy = staging.Shaped(k.count, slice.count);
-      UpcastBlock(isa, large.Block(k, slice), copy);
-      Epilogue part =
-          k.end() == large.rows ? epilogue.Block(down, across) : Epilogue();
-      part.accumulate = epilogue.accumulate || k.begin > 0;
-      Multiply(isa,
-               {tall ? Segment{copy, true, small.Rows(k)}
-                     : Segment{small.Block(k, down), true, copy}},
-               out.Block(down, across), part);
-    }
-  });
-}
-
-bool IsThinGradient(absl::Span<const Operands> operands, const View& out) {
-  if (operands.size() != 1 || std::min(out.rows, out.columns) > kThin)
-    return false;
-  const auto& [left, right] = operands.front();
-  return left.transposed && left.columns() > 0 && !right.transposed &&
-         right.stored.storage == StorageType::kFloat32;
-}
-
-bool IsPacked(const Operands& product) {
-  return !product.left.transposed &&
-         product.right.stored.storage == StorageType::kPacked;
+bool CanDecode(absl::Span<const Operands> operands, MatmulKind kind) {
+  return kind != MatmulKind::kAmx &&
+         std::ranges::all_of(operands, [&](const Operands& product) {
+           const auto& [left, right] = product;
+           return !left.transposed &&
+                  (IsFp32(left) || kind == MatmulKind::kBf16) &&
+                  right.stored.storage == StorageType::kPacked;
+         });
 }
 
 }  // namespace
@@ -321,21 +316,29 @@ bool IsPacked(const Operands& product) {
 void Matmul(Workers& workers, absl::Span<const Operands> operands,
             const View& out, const Epilogue& epilogue, MatmulKind kind) {
   if (out.rows == 0 || out.columns == 0) return;
-  // Beside int8 there is only an adapter's thin product. Keeping it in fp32
-  // costs little, and gives the same bits on every CPU.
-  const bool int8 = StartsWithInt8(operands);
-  // Only the columns decide whether this is thin. Rows are tokens, and a
-  // token's result must not depend on how many there are.
-  if (int8 || out.columns <= kThin) kind = MatmulKind::kFp32;
-  if (out.rows <= kMostDecodeRows && kind != MatmulKind::kAmx &&
-      !operands.empty() && std::ranges::all_of(operands, IsPacked)) {
+  // A thin product gains by bf16 only if its left operand is rounded already.
+  // Only the columns decide whether it is thin. Rows are tokens, and a token's
+  // result must not depend on how many there are.
+  const bool rounded = !operands.empty() && !IsFp32(operands.front().left);
+  if (out.columns <= kThin && !rounded) kind = MatmulKind::kFp32;
+  if (out.rows <= kMostDecodeRows && !operands.empty() &&
+      CanDecode(operands, kind)) {
     return DecodeMatmul(workers, operands, out, epilogue,
                         kind == MatmulKind::kBf16);
   }
-  if (IsThinGradient(operands, out)) {
-    return ThinGradient(workers, operands.front(), out, epilogue);
+  if (operands.size() == 1) {
+    const auto& [left, right] = operands.front();
+    if (left.transposed && !right.transposed &&
+        IsThinGradient(left.stored, right.stored)) {
+      return ThinGradient(workers, left.stored, right.stored, out, epilogue);
+    }
+    // A thin gradient of downcast operands is summed token by token too.
+    if (left.transposed && std::min(out.rows, out.columns) <= kThin) {
+      kind = MatmulKind::kFp32;
+    }
   }
-  BlockedMatmul(workers, kind, int8).Run(operands, out, epilogue);
+  BlockedMatmul(workers, kind, StartsWithInt8(operands))
+      .Run(operands, out, epilogue);
 }
 
 void Upcast(Workers& workers, const Operand& matrix, const View& out) {

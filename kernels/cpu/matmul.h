@@ -14,7 +14,7 @@ namespace temper::kernels::cpu {
 
 enum class MatmulKind : uint8_t {
   kFp32,
-  // Rounds to bf16, unless the product is too thin to gain by it.
+  // Rounds to bf16, unless the product is thin and its left operand is in fp32.
   kBf16,
   // The same on AMX.
   kAmx,

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <tuple>
 #include <vector>
 
 #include "kernels/cpu/cpu_kernels.h"
@@ -314,16 +315,104 @@ TEST_P(Bf16Test, PackingKeepsTheBits) {
   ExpectPackingKeepsTheBits(*variants_.back().kernels);
 }
 
-TEST_P(Bf16Test, SavingForBackwardRoundsToNearestEven) {
+TEST_P(Bf16Test, ProductsTakeDowncastOperandsAsTheyAre) {
+  Kernels& kernels = *variants_.back().kernels;
+  for (uint64_t seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE(seed);
+    // A thin product may or may not round, so nothing here needs rounding.
+    Problem rounded = RandomProblem(seed);
+    Problem downcast = rounded;
+    for (size_t i = 0; i < rounded.terms.size(); ++i) {
+      Operands& term = rounded.terms[i];
+      term = {Rounded(term.left), {Rounded(Reference().Upcast(term.right))}};
+      downcast.terms[i] = {
+          term.left.to(at::kBFloat16),
+          seed % 2 == 0 ? term.right : term.right.data.to(at::kBFloat16)};
+    }
+    Check(downcast, rounded, variants_);
+  }
+  Problem problem = Projection(50, 1701, at::kBFloat16);
+  const Tensor expected = problem.Solve(kernels);
+  for (Operands& term : problem.terms) term.left = kernels.Downcast(term.left);
+  EXPECT_TRUE(SameBits(problem.Solve(kernels), expected));
+}
+
+TEST_P(Bf16Test, AThinGradientHasTheSameBitsInChunks) {
+  Kernels& kernels = *variants_.back().kernels;
+  Samples samples;
+  for (const auto& [rows, columns] : {std::pair{20, 70}, {70, 20}}) {
+    const Tensor d_y = kernels.Downcast(samples.Values({50, rows}));
+    const Tensor x = kernels.Downcast(samples.Values({50, columns}));
+    const Tensor whole = samples.Values({rows, columns});
+    const Tensor chunked = whole.clone();
+    const auto add = [&](int64_t begin, int64_t end, const Tensor& sum) {
+      kernels.Matmul({{d_y.slice(0, begin, end).t(), x.slice(0, begin, end)}},
+                     sum, {.accumulate = true});
+    };
+    add(0, 50, whole);
+    add(0, 7, chunked);
+    add(7, 50, chunked);
+    EXPECT_TRUE(SameBits(chunked, whole));
+  }
+}
+
+TEST_P(Bf16Test, GluAndDropoutTakeDowncastInputs) {
+  Kernels& k = *variants_.back().kernels;
+  Samples samples;
+  const Tensor both = k.Downcast(samples.Values({9, 150}, 4));
+  const Tensor wide = k.Restore(both);
+  const std::vector<Tensor> halves = both.chunk(2, 1);
+  const std::vector<Tensor> wide_halves = wide.chunk(2, 1);
+  const DropoutMask mask{0.3F, samples.Indices(9, 99).to(at::kLong), 1};
+  const Tensor a = samples.Values({4, 150});
+  EXPECT_TRUE(SameBits(k.Dropout(both, mask), k.Dropout(wide, mask)));
+  EXPECT_TRUE(SameBits(k.DropoutMatmul(both, mask, a, 2),
+                       k.DropoutMatmul(wide, mask, a, 2)));
+  EXPECT_TRUE(
+      SameBits(k.Restore(k.Glu(Gate::kSilu, halves[0], halves[1])),
+               Rounded(k.Glu(Gate::kSilu, wide_halves[0], wide_halves[1]))));
+  const Tensor d_output = samples.Values({9, 75});
+  k.GluBackward(Gate::kSilu, d_output, halves[0], halves[1]);
+  k.GluBackward(Gate::kSilu, d_output, wide_halves[0], wide_halves[1]);
+  EXPECT_TRUE(SameBits(k.Restore(both), Rounded(wide)));
+}
+
+TEST_P(Bf16Test, AttentionsBackwardIsNearTheReferenceOnAnyThreads) {
+  // So few queries that three threads take smaller tasks than one does.
+  for (const auto& [tokens, head_dim, window] :
+       {std::tuple{61, 64, 0}, {61, 10, 12}, {250, 200, 101}}) {
+    SCOPED_TRACE(head_dim);
+    Samples samples;
+    Qkv qkv = samples.Heads(tokens, tokens, 3, 1, head_dim);
+    for (Tensor* x : {&qkv.query, &qkv.key, &qkv.value}) *x = Rounded(*x);
+    const Tensor d_output = samples.Values(qkv.query.sizes());
+    const AttentionOptions options{DocumentSpans({tokens - 4, 4}), head_dim,
+                                   true, window};
+    const auto gradients = [&](Kernels& k) {
+      const Qkv d = k.AttentionBackward(d_output, qkv,
+                                        k.Attention(qkv, options), options);
+      return std::vector{d.query, d.key, d.value};
+    };
+    const std::vector<Tensor> expected = gradients(Reference());
+    const std::vector<Tensor> found = gradients(*variants_.front().kernels);
+    const std::vector<Tensor> again = gradients(*variants_.back().kernels);
+    for (size_t i = 0; i < found.size(); ++i) {
+      EXPECT_LT(found[i].sub(expected[i]).norm().item<double>(),
+                0.01 * expected[i].norm().item<double>());
+      EXPECT_TRUE(SameBits(again[i], found[i]));
+    }
+  }
+}
+
+TEST_P(Bf16Test, DowncastRoundsToNearestEven) {
   const Tensor x = Samples().Values({9, 37});
   x[0][0] = 1 + 0x1p-8;
   x[0][1] = 1 + 0x3p-8;
   Kernels& kernels = *variants_.back().kernels;
-  EXPECT_EQ(kernels.SaveForBackward(x).scalar_type(), at::kBFloat16);
-  EXPECT_TRUE(
-      SameBits(kernels.RestoreSaved(kernels.SaveForBackward(x)), Rounded(x)));
+  EXPECT_EQ(kernels.Downcast(x).scalar_type(), at::kBFloat16);
+  EXPECT_TRUE(SameBits(kernels.Restore(kernels.Downcast(x)), Rounded(x)));
   Kernels& fp32 = *CpuVariants().front().kernels;
-  EXPECT_TRUE(fp32.RestoreSaved(fp32.SaveForBackward(x)).is_same(x));
+  EXPECT_TRUE(fp32.Restore(fp32.Downcast(x)).is_same(x));
 }
 
 TEST(UpcastTest, IsExactForEveryStorage) {

@@ -132,9 +132,10 @@ class Tile {
       if (transposed) {
         AddTransposedRounds(rounds, left, k_step, right, right_step);
       } else if (right_step == kColumns) {
-        AddRounds<true>(rounds, left, row_step, right, kColumns);
+        AddRounds<true>(rounds, left, row_step, right, kColumns,
+                        segment.prefetcher);
       } else {
-        AddRounds<false>(rounds, left, row_step, right, right_step);
+        AddRounds<false>(rounds, left, row_step, right, right_step, nullptr);
       }
     }
     for (; depth > 0; --depth, left += k_step, right += right_step) {
@@ -146,7 +147,7 @@ class Tile {
   template <bool kGapless>
   HWY_INLINE void AddRounds(int64_t rounds, const float*& left,
                             int64_t row_step, const float*& right,
-                            int64_t right_step) {
+                            int64_t right_step, Prefetcher* prefetcher) {
     std::array<const float*, kRows> rows;
     HWY_UNROLL(12)
     for (int i = 0; i < kRows; ++i) Pin(rows[i] = left + i * row_step);
@@ -163,6 +164,7 @@ class Tile {
         // The next tile's rows come from the L3 cache or from memory.
         __builtin_prefetch(row + kRows * row_step);
       }
+      if (prefetcher != nullptr) prefetcher->Next();
     }
     left = rows[0];
   }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
+#include "kernels/cpu/prefetcher.h"
 #include "kernels/cpu/views.h"
 #include "kernels/cpu/workers.h"
 
@@ -25,6 +26,8 @@ struct Segment {
   View left;
   bool left_transposed = false;
   View right;
+  // If set, advanced once for every few values of k.
+  Prefetcher* prefetcher = nullptr;
 };
 
 // The fields of MatmulOptions that say how a sum starts and finishes.

@@ -20,10 +20,7 @@ View AsPairs(const Stored& halves) {
 
 // Returns `block` itself if it is in whole pairs of bf16, and else a copy.
 Stored InBf16(CpuIsa isa, const Stored& block, Staging& staging) {
-  if (block.storage == StorageType::kBFloat16 && block.columns % 2 == 0 &&
-      block.stride % 2 == 0) {
-    return block;
-  }
+  if (PairsInPlace(block)) return block;
   const Stored halves =
       AsHalves(staging.Shaped(block.rows, block.columns), block.columns);
   RoundBlock(isa, InFp32(isa, block, staging), halves, /*whole_pairs=*/true);
@@ -51,6 +48,12 @@ View InFp32(CpuIsa isa, const Stored& block, Staging& staging) {
   const View wide = staging.Shaped(block.rows, block.columns);
   UpcastAny(isa, block, wide);
   return wide;
+}
+
+View PairsInPlace(const Stored& block) {
+  const bool paired = block.storage == StorageType::kBFloat16 &&
+                      block.columns % 2 == 0 && block.stride % 2 == 0;
+  return paired ? AsPairs(block) : View();
 }
 
 void PackFp32(CpuIsa isa, const Operand& matrix, const View& out) {
@@ -93,13 +96,13 @@ void PackLeftPairs(CpuIsa isa, const Operand& left, const View& out) {
   const int64_t pairs = CeilDiv(left.columns(), 2);
   FillWithZeros(out.Columns({pairs, out.columns - pairs}));
   const Stored halves = AsHalves(out, left.columns());
-  if (!left.transposed) {
+  if (!left.transposed && left.stored.storage == StorageType::kFloat32) {
     return RoundBlock(isa, left.stored.AsView(), halves, /*whole_pairs=*/true);
   }
   Staging staging;
   ForBlocks(left.rows(), left.columns(), 64, [&](Range down, Range across) {
     const View wide = staging.Shaped(down.count, across.count);
-    TransposeBlock(isa, left.Block(down, across).stored, wide);
+    PackFp32(isa, left.Block(down, across), wide);
     RoundBlock(isa, wide, halves.Block(down, across), /*whole_pairs=*/true);
   });
 }

@@ -38,6 +38,10 @@ View InFp32(CpuIsa isa, const Stored& block, Staging& staging);
 
 void PackFp32(CpuIsa isa, const Operand& matrix, const View& out);
 
+// Returns the rows of `block` as pairs of bf16, or null if they are not stored
+// so.
+View PairsInPlace(const Stored& block);
+
 // These round to bf16, and put k and k + 1 in one word. Where `out` is deeper
 // than the operand, they fill it up with zeros.
 void PackLeftPairs(CpuIsa isa, const Operand& left, const View& out);

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "base/math.h"
-#include "kernels/dropout_bits.h"
 
 #define HWY_TARGET_INCLUDE "kernels/cpu/row_kernels.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
@@ -148,8 +147,6 @@ Standardizer Measure(const float* row, int64_t size, const Norm& norm) {
   return {mean, 1 / std::sqrt(variance + norm.epsilon)};
 }
 
-// Returns the log-probability of `target`. With a `weight`, also overwrites the
-// logits with their gradient.
 void Update(const AdamWRun run, Range part, const AdamWFactors f) {
   ForLanes(part.count, [&](Lanes l) TEMPER_INLINE {
     l.at += part.begin;
@@ -246,23 +243,29 @@ class VectorRowKernels final : public RowKernels {
     });
   }
 
-  void Glu(Gate function, View gate, View up, View out) override {
+  void Glu(Gate function, Stored gate, Stored up, Stored out) override {
     WithGate(function, [&]<Gate kFunction>() {
-      ForElements(gate, [=](int64_t row, Lanes l) TEMPER_INLINE {
-        const Activated f = Activate<kFunction>(l.Load(gate[row]));
-        const Vec y = f.value * f.factor;
-        l.Store(up ? y * l.Load(up[row]) : y, out[row]);
+      WithElement(gate, [&]<typename T>() {
+        ForElements(gate, [=](int64_t row, Lanes l) TEMPER_INLINE {
+          const Activated f = Activate<kFunction>(l.Load(gate.Row<T>(row)));
+          const Vec y = f.value * f.factor;
+          l.Store(up.data ? y * l.Load(up.Row<T>(row)) : y, out.Row<T>(row));
+        });
       });
     });
   }
 
-  void GluBackward(Gate function, View d_output, View gate, View up) override {
+  void GluBackward(Gate function, View d_output, Stored gate,
+                   Stored up) override {
     WithGate(function, [&]<Gate kFunction>() {
-      ForElements(gate, [=](int64_t row, Lanes l) TEMPER_INLINE {
-        const Activated f = Activate<kFunction>(l.Load(gate[row]));
-        const Vec d = l.Load(d_output[row]) * f.factor;
-        l.Store(up ? d * f.slope * l.Load(up[row]) : d * f.slope, gate[row]);
-        if (up) l.Store(d * f.value, up[row]);
+      WithElement(gate, [&]<typename T>() {
+        ForElements(gate, [=](int64_t row, Lanes l) TEMPER_INLINE {
+          const Activated f = Activate<kFunction>(l.Load(gate.Row<T>(row)));
+          const Vec d = l.Load(d_output[row]) * f.factor;
+          l.Store(up.data ? d * f.slope * l.Load(up.Row<T>(row)) : d * f.slope,
+                  gate.Row<T>(row));
+          if (up.data) l.Store(d * f.value, up.Row<T>(row));
+        });
       });
     });
   }
@@ -389,24 +392,6 @@ class VectorRowKernels final : public RowKernels {
     });
   }
 
-  void Dropout(View x, float probability, uint64_t module_key,
-               const int64_t* token_keys, View out) override {
-    const float factor = 1 / (1 - probability);
-    ForRows(x, [=](int64_t row) TEMPER_INLINE {
-      const DropoutRow bits(probability, module_key, token_keys[row]);
-      ForLanes(x.columns, [&](Lanes l) TEMPER_INLINE {
-        // The compiler vectorises this loop.
-        std::array<uint32_t, kLanes> kept;
-        for (uint32_t i = 0; i < kLanes; ++i) {
-          kept[i] = bits.Keeps(static_cast<uint32_t>(l.at) + i) ? ~0U : 0U;
-        }
-        l.Store(hn::And(l.Load(x[row]) * Splat(factor),
-                        hn::BitCast(kFloats, hn::LoadU(kWords, kept.data()))),
-                out[row]);
-      });
-    });
-  }
-
   int64_t Summarize(View x, float* row_squares) override {
     std::atomic<int64_t> zeros = 0;
     workers_.ForRanges(x.rows, x.columns, [&](Range rows) {
@@ -440,16 +425,16 @@ class VectorRowKernels final : public RowKernels {
  private:
   // Each task copies `body`: the compiler must assume that a vector store
   // changes anything it reaches through a reference.
-  template <typename Body>
-  void ForRows(const View& shape, const Body& body) {
+  template <typename Shape, typename Body>
+  void ForRows(const Shape& shape, const Body& body) {
     workers_.ForRanges(shape.rows, shape.columns, [&](Range rows) {
       const Body own = body;
       for (int64_t row = rows.begin; row < rows.end(); ++row) own(row);
     });
   }
 
-  template <typename Body>
-  void ForElements(const View& shape, const Body& body) {
+  template <typename Shape, typename Body>
+  void ForElements(const Shape& shape, const Body& body) {
     ForRows(shape, [body, columns = shape.columns](int64_t row) TEMPER_INLINE {
       ForLanes(columns, [&](Lanes l) TEMPER_INLINE { body(row, l); });
     });

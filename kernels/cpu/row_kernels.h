@@ -49,9 +49,10 @@ class RowKernels {
   virtual void Rope(View x, int64_t head_dim, View cos, View sin,
                     bool backward) = 0;
 
-  virtual void Glu(Gate function, View gate, View up, View out) = 0;
-  virtual void GluBackward(Gate function, View d_output, View gate,
-                           View up) = 0;
+  // `gate`, `up` and `out` are all in fp32, or all in bf16.
+  virtual void Glu(Gate function, Stored gate, Stored up, Stored out) = 0;
+  virtual void GluBackward(Gate function, View d_output, Stored gate,
+                           Stored up) = 0;
 
   virtual void ClampedGlu(ClampedGate gate, View x, View out) = 0;
   virtual void ClampedGluBackward(ClampedGate gate, View d_output, View x) = 0;
@@ -74,9 +75,6 @@ class RowKernels {
 
   virtual void Gelu(View x, View out) = 0;
   virtual void GeluBackward(View d_output, View x, View d_x) = 0;
-
-  virtual void Dropout(View x, float probability, uint64_t module_key,
-                       const int64_t* token_keys, View out) = 0;
 
   // Writes each row's sum of squares, and returns the number of zeros in `x`.
   virtual int64_t Summarize(View x, float* row_squares) = 0;

@@ -14,6 +14,7 @@
 #include <type_traits>
 
 #include "hwy/highway.h"
+#include "kernels/cpu/views.h"
 #include "kernels/four_bit.h"
 
 // For lambdas in inner loops, whose vectors must stay in registers.
@@ -78,6 +79,15 @@ struct Lanes {
     }
   }
 
+  HWY_INLINE void Store(Vec value, hwy::bfloat16_t* run) const {
+    const hn::Rebind<hwy::bfloat16_t, Floats> halves;
+    if (count == kLanes) {
+      hn::StoreU(hn::DemoteTo(halves, value), halves, run + at);
+    } else {
+      hn::StoreN(hn::DemoteTo(halves, value), halves, run + at, count);
+    }
+  }
+
   // Returns `value`, with `filler` in the lanes past the end.
   HWY_INLINE Vec Pad(Vec value, float filler) const {
     if (count == kLanes) return value;
@@ -91,6 +101,16 @@ HWY_INLINE void ForLanes(int64_t size, Body body) {
   int64_t at = 0;
   for (; at + kLanes <= size; at += kLanes) body(Lanes{at, kLanes});
   if (at < size) body(Lanes{at, size - at});
+}
+
+// Calls body.operator()<T>() with the element type of `x`: fp32 or bf16.
+template <typename Body>
+HWY_INLINE void WithElement(const Stored& x, const Body& body) {
+  if (x.storage == StorageType::kBFloat16) {
+    body.template operator()<hwy::bfloat16_t>();
+  } else {
+    body.template operator()<float>();
+  }
 }
 
 // A sum is kept in 16 lanes, in as many vectors as that takes.

@@ -1,6 +1,8 @@
 // A short micro-batch must keep 64 threads busy. Few machines that run this
 // have as many, so it counts tasks instead of timing them.
 
+#include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "base/testing.h"
@@ -42,6 +44,15 @@ class TasksTest : public testing::Test {
   Workers workers_{Must(ResolveCpuOptions({.threads = kThreads}))};
 };
 
+TEST_F(TasksTest, SharesCoverEveryTaskOnce) {
+  for (const int tasks : {0, 1, kThreads, kThreads + 1, 1000}) {
+    std::vector<std::atomic<int>> runs(tasks);
+    workers_.RunInShares(tasks, [&](int64_t task, int) { ++runs[task]; });
+    EXPECT_EQ(std::ranges::count(runs, 1, [](auto& n) { return n.load(); }),
+              tasks);
+  }
+}
+
 TEST_F(TasksTest, ProjectionsAndTheirGradientsHaveATaskForEachThread) {
   for (const int64_t width : {kKeys, kHidden, kInner}) {
     SCOPED_TRACE(width);
@@ -71,14 +82,16 @@ TEST_F(TasksTest, AttentionHasATaskForEachThread) {
   const View logsumexp = Zeros(kTokens, kHidden / options.head_dim);
   Attention(workers_, options, views, logsumexp);
   EXPECT_GE(workers_.last_task_count(), kThreads);
-  AttentionBackward(workers_, options, views, logsumexp, make());
+  AttentionBackward(workers_, options, views, logsumexp, make(),
+                    /*bf16=*/false);
   EXPECT_GE(workers_.last_task_count(), kThreads);
 }
 
 TEST_F(TasksTest, RowKernelsHaveATaskForEachThread) {
   const std::unique_ptr<RowKernels> rows = MakeRowKernels(workers_);
   const View inner = Zeros(kTokens, kInner);
-  rows->Glu(Gate::kSilu, inner, inner, Zeros(kTokens, kInner));
+  rows->Glu(Gate::kSilu, AsStored(inner), AsStored(inner),
+            AsStored(Zeros(kTokens, kInner)));
   EXPECT_GE(workers_.last_task_count(), kThreads);
   rows->Normalize(Zeros(kTokens, kHidden), {.epsilon = 1, .gain = inner.data},
                   nullptr, Zeros(kTokens, kHidden));

@@ -46,7 +46,7 @@ struct View {
 };
 
 // A view of rows in any storage type, aligned only to the size of an element.
-// A matrix in int8 is used only whole.
+// A matrix in int8 is read only in the blocks of its format.
 struct Stored {
   void* data = nullptr;
   StorageType storage = StorageType::kFloat32;
@@ -60,8 +60,9 @@ struct Stored {
   const float* scales = nullptr;
   // For kBlockScaled: the whole matrix's format.
   const BlockScaledFormat* scaled = nullptr;
-  // For kPacked: the whole matrix's format.
+  // For kPacked and kInt8: the same.
   const PackedFormat* packed = nullptr;
+  const Int8Format* int8 = nullptr;
 
   Stored Block(Range down, Range across) const {
     Stored block = *this;
@@ -100,7 +101,7 @@ struct Operand {
   }
 };
 
-// `left` is fp32.
+// `left` is fp32 or bf16.
 struct Operands {
   Operand left;
   Operand right;

@@ -6,11 +6,33 @@
 namespace temper::kernels::cpu {
 
 Workers::Workers(const CpuOptions& options)
-    : isa_(options.isa), vnni_(options.vnni), pool_(options.threads) {}
+    : isa_(options.isa),
+      vnni_(options.vnni),
+      shares_(options.threads),
+      pool_(options.threads) {}
 
 void Workers::Run(int64_t tasks, ThreadPool::Body body) {
   last_task_count_ = tasks;
   pool_.Run(tasks, body);
+}
+
+void Workers::RunInShares(int64_t tasks, ThreadPool::Body body) {
+  const int64_t count = threads();
+  if (tasks <= count) return Run(tasks, body);
+  last_task_count_ = tasks;
+  for (int64_t i = 0; i < count; ++i) {
+    // The pool publishes these to its threads.
+    shares_[i].next.store(i * tasks / count, std::memory_order_relaxed);
+    shares_[i].end = (i + 1) * tasks / count;
+  }
+  pool_.Run(count, [&](int64_t, int thread) {
+    for (int64_t i = 0; i < count; ++i) {
+      auto& [next, end] = shares_[(thread + i) % count];
+      while (next < end) {
+        if (const int64_t task = next++; task < end) body(task, thread);
+      }
+    }
+  });
 }
 
 void Workers::ForRanges(int64_t items, int64_t item_size,
@@ -21,8 +43,9 @@ void Workers::ForRanges(int64_t items, int64_t item_size,
   const int64_t step =
       std::max({CeilDiv(items, kTasksPerThread * threads()),
                 kLeastElements / std::max<int64_t>(item_size, 1), int64_t{1}});
-  Run(CeilDiv(items, step),
-      [&](int64_t task, int) { body(Chunk(task * step, step, items)); });
+  RunInShares(CeilDiv(items, step), [&](int64_t task, int) {
+    body(Chunk(task * step, step, items));
+  });
 }
 
 Workers::Scratch Workers::Borrow(int64_t floats) {

@@ -3,8 +3,10 @@
 #ifndef TEMPER_KERNELS_CPU_WORKERS_H_
 #define TEMPER_KERNELS_CPU_WORKERS_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "base/thread_pool.h"
@@ -43,6 +45,11 @@ class Workers {
   // As ThreadPool::Run.
   void Run(int64_t tasks, ThreadPool::Body body);
 
+  // Like Run, but each thread starts on its own share of consecutive tasks, and
+  // only then helps the others. So a thread can tell what it will need next,
+  // and finds in its cache the rows that it wrote in the last loop.
+  void RunInShares(int64_t tasks, ThreadPool::Body body);
+
   // Splits [0, items) into ranges and runs `body` on them in parallel. Each
   // item has `item_size` elements, which sets how many items are worth a task.
   void ForRanges(int64_t items, int64_t item_size,
@@ -53,9 +60,16 @@ class Workers {
   Scratch Borrow(int64_t floats);
 
  private:
+  // The tasks of a thread's share that no one has taken yet.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end = 0;
+  };
+
   CpuIsa isa_;
   bool vnni_;
   int64_t last_task_count_ = 0;
+  std::vector<Share> shares_;
   Arena arena_;
   ThreadPool pool_;
 };

@@ -80,11 +80,12 @@ class Attention final : public Component {
     }
     qkv.sinks = Sinks();
     const Tensor heads = Backend(pass).Forward(pass, options_, qkv, tape);
-    if (tape) tape->Save(&output_, {k.SaveForBackward(heads)});
-    if (tape && gated_) tape->Save(&gated_, {k.SaveForBackward(gate)});
-    return output_->Forward(pass,
-                            gated_ ? k.Glu(Gate::kSigmoid, gate, heads) : heads,
-                            tape, addend);
+    const Tensor rounded = k.Downcast(heads);
+    if (tape) tape->Save(&output_, {rounded});
+    if (tape && gated_) tape->Save(&gated_, {k.Downcast(gate)});
+    return output_->Forward(
+        pass, gated_ ? k.Glu(Gate::kSigmoid, gate, heads) : rounded, tape,
+        addend);
   }
 
   Tensor Backward(const Pass& pass, Input input, const Tensor& d_y, Tape& tape,
@@ -158,13 +159,14 @@ class Attention final : public Component {
   Tensor OutputBackward(const Pass& pass, const Tensor& d_y, Tape& tape,
                         Tensor& d_gate) {
     kernels::Kernels& k = *pass.kernels;
-    const Tensor heads = k.RestoreSaved(tape.Take(&output_)[0]);
+    Tensor heads = tape.Take(&output_)[0];
     Tensor d_input;
     if (!gated_) {
       output_->Backward(pass, heads, d_y, tape, d_input);
       return d_input;
     }
-    d_gate = k.RestoreSaved(tape.Take(&gated_)[0]);
+    heads = k.Restore(heads);
+    d_gate = k.Restore(tape.Take(&gated_)[0]);
     output_->Backward(pass, k.Glu(Gate::kSigmoid, d_gate, heads), d_y, tape,
                       d_input);
     // The backend still needs `heads`.

@@ -18,6 +18,8 @@ struct Branch {
   float scale = 1;
   // Either may be null.
   std::unique_ptr<Layer> pre_norm, post_norm;
+  // Whether it matters only at Pass::read_rows.
+  bool read_rows_only = false;
 
   // Whether the component itself adds the residual, in its last matmul.
   bool fused() const { return post_norm == nullptr && scale == 1; }
@@ -26,8 +28,21 @@ struct Branch {
     return pre_norm ? (*pre_norm)(pass, x, tape) : x;
   }
 
+  bool SkipsRows(const Pass& pass) const {
+    return read_rows_only && !pass.read_rows.empty();
+  }
+
   Tensor Forward(const Pass& pass, const Tensor& x, const NamedTensors& values,
                  Tape* tape) const {
+    if (SkipsRows(pass)) {
+      kernels::Kernels& k = *pass.kernels;
+      const Tensor rows = ToTensor(pass.read_rows);
+      Tensor y = x.clone();
+      k.Scatter(
+          Forward(pass.Select(pass.read_rows), k.Gather(x, rows), values, tape),
+          rows, y);
+      return y;
+    }
     const std::string side = component->side_input();
     Tensor y = component->Forward(pass, Normed(pass, x, tape),
                                   side.empty() ? Tensor() : values.at(side),
@@ -43,6 +58,12 @@ struct Branch {
   // Turns `d` from the gradient of the output into that of the input.
   void Backward(const Pass& pass, Tape& tape, Tensor& d,
                 NamedTensors& gradients) const {
+    if (SkipsRows(pass)) {
+      const Tensor rows = ToTensor(pass.read_rows);
+      Tensor d_read = pass.kernels->Gather(d, rows);
+      Backward(pass.Select(pass.read_rows), tape, d_read, gradients);
+      return pass.kernels->Scatter(d_read, rows, d);
+    }
     std::vector<Tensor> saved = tape.Take(this);
     const Tensor& x = saved[0];
     Tensor d_y = scale == 1 ? d : d.mul(scale);
@@ -136,7 +157,7 @@ void AppendSharedKv(const BranchSpec& branch, const std::string& path,
 std::unique_ptr<Stage> MakeBlock(const LayerSpec& spec,
                                  const std::string& parent,
                                  const std::string& name, std::string input,
-                                 ModelBuilder& builder) {
+                                 ModelBuilder& builder, bool last) {
   const int64_t width = builder.hidden_size();
   const std::string path = builder.Container(parent, name, spec.class_name);
   std::vector<std::string>& classes = builder.tree.layer_classes;
@@ -164,6 +185,8 @@ std::unique_ptr<Stage> MakeBlock(const LayerSpec& spec,
     if (!side.empty()) inputs.push_back(side);
   }
   for (size_t i = 0; spec.norms_last && i < branches.size(); ++i) make_norms(i);
+  branches.back().read_rows_only =
+      last && std::holds_alternative<MlpSpec>(spec.branches.back().component);
   std::unique_ptr<Layer> scale;
   if (spec.scaled) {
     scale = builder.Declare({path, spec.class_name, ModuleKind::kScaledLayer},

@@ -17,11 +17,13 @@ namespace temper::models {
 
 // Declares the layer `name` inside the module at `parent`, and returns the
 // stage that applies it to the hidden states `input`. A layer that shares its
-// keys and values first appends a stage of their own to the model.
+// keys and values first appends a stage of their own to the model. If `last`,
+// no later stage mixes tokens, so the layer's final MLP follows
+// Pass::read_rows.
 std::unique_ptr<Stage> MakeBlock(const LayerSpec& spec,
                                  const std::string& parent,
                                  const std::string& name, std::string input,
-                                 ModelBuilder& builder);
+                                 ModelBuilder& builder, bool last = false);
 
 // Returns the stage that computes every layer's input for a PerLayerInputSpec,
 // from the tokens and their `embeddings`.

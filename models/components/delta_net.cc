@@ -67,8 +67,8 @@ class DeltaNet final : public Component {
                     Options(pass), states);
     const Tensor gate = (*gate_)(pass, x, tape);
     if (tape) {
-      tape->Save(&qkv_, {k.SaveForBackward(qkv), beta, step});
-      tape->Save(&output_, {k.SaveForBackward(heads), k.SaveForBackward(gate)});
+      tape->Save(&qkv_, {k.Downcast(qkv), beta, step});
+      tape->Save(&output_, {k.Downcast(heads), k.Downcast(gate)});
     }
     return output_->Forward(pass, k.Glu(Gate::kSilu, gate, Normed(pass, heads)),
                             tape, addend);
@@ -127,9 +127,9 @@ class DeltaNet final : public Component {
                                            Tape& tape) {
     kernels::Kernels& k = *pass.kernels;
     const std::vector<Tensor> saved = tape.Take(&output_);
-    const Tensor heads = k.RestoreSaved(saved[0]);
+    const Tensor heads = k.Restore(saved[0]);
     // These two are overwritten by their gradients.
-    const Tensor gate = k.RestoreSaved(saved[1]);
+    const Tensor gate = k.Restore(saved[1]);
     const Tensor normed = Normed(pass, heads);
     Tensor d;
     output_->Backward(pass,
@@ -148,7 +148,7 @@ class DeltaNet final : public Component {
                                         Tape& tape) {
     kernels::Kernels& k = *pass.kernels;
     std::vector<Tensor> saved = tape.Take(&qkv_);
-    const Tensor qkv = k.RestoreSaved(std::exchange(saved[0], {}));
+    const Tensor qkv = k.Restore(std::exchange(saved[0], {}));
     const Tensor& step = saved[2];
     // It is overwritten by its gradient.
     const Tensor convolved = (*conv_)(pass, qkv, nullptr);

@@ -56,7 +56,7 @@ class Experts final : public Component {
     const Pass sorted = Sorted(pass, routes);
     const Tensor projected = (*up_)(sorted, InputRows(pass, x, routes), tape);
     if (biases_) k.Add(k.Gather(UpBias().value, routes.experts), projected);
-    if (tape) tape->Save(this, {k.SaveForBackward(projected)});
+    if (tape) tape->Save(this, {k.Downcast(projected)});
     const Tensor rows =
         (*down_)(sorted, Activate(k, projected).mul_(routes.weights), tape);
     if (biases_) {
@@ -74,7 +74,7 @@ class Experts final : public Component {
     const Routes routes = router_.Restore(pass, tape);
     const Pass sorted = Sorted(pass, routes);
     // It is overwritten by its gradient.
-    const Tensor projected = k.RestoreSaved(tape.Take(this)[0]);
+    const Tensor projected = k.Restore(tape.Take(this)[0]);
     const Tensor d_weights = DownBackward(sorted, routes, projected, d_y, tape);
     if (biases_) k.GatherBackward(projected, routes.experts, UpBias().gradient);
     Tensor d_x;

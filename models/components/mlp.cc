@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "models/components/block.h"
 
@@ -32,18 +33,21 @@ class Mlp final : public Component {
   Tensor Forward(const Pass& pass, const Tensor& x, const Tensor& /*side*/,
                  Tape* tape, const Tensor& addend) override {
     kernels::Kernels& k = *pass.kernels;
-    const Tensor gate = gate_ ? (*gate_)(pass, x, tape) : Tensor();
-    const Tensor up = (*up_)(pass, x, tape);
-    if (tape && gate_) tape->Save(&gate_, {k.SaveForBackward(gate)});
-    if (tape) tape->Save(&up_, {k.SaveForBackward(up)});
+    const Tensor input = k.Downcast(x);
+    const Tensor gate =
+        gate_ ? k.Downcast((*gate_)(pass, input, tape)) : Tensor();
+    const Tensor up = k.Downcast((*up_)(pass, input, tape));
+    if (tape) tape->Save(this, {gate, up});
     return down_->Forward(pass, Activate(k, gate, up), tape, addend);
   }
 
   Tensor Backward(const Pass& pass, Input input, const Tensor& d_y, Tape& tape,
                   Tensor& /*d_side*/) override {
     kernels::Kernels& k = *pass.kernels;
-    const Tensor gate = gate_ ? k.RestoreSaved(tape.Take(&gate_)[0]) : Tensor();
-    Tensor up = k.RestoreSaved(tape.Take(&up_)[0]);
+    std::vector<Tensor> saved = tape.Take(this);
+    const Tensor& gate = saved[0];
+    Tensor& up = saved[1];
+    if (!function_) up = k.Restore(up);
     Tensor d_activated;
     down_->Backward(pass,
                     AnyTrains({down_.get()}) ? Activate(k, gate, up) : Tensor(),
@@ -64,12 +68,12 @@ class Mlp final : public Component {
 
   StageFootprint footprint(int64_t saved_bytes) const override {
     const int64_t saved = (function_ ? 2 : 1) * inner_;
-    // At the peak the saved values are in fp32 again, beside the gradient of
-    // the activation's output and either that output or GELU's own gradient.
-    const int64_t temporaries = !function_ || AnyTrains({down_.get()}) ? 2 : 1;
+    // At the peak, the gradient of the activation's output is held beside
+    // either that output, or GELU's own gradient and its input in fp32.
+    const int64_t output = AnyTrains({down_.get()}) ? saved_bytes : 0;
     return {{.saved = saved * saved_bytes +
                       SavedBy({gate_.get(), up_.get(), down_.get()}),
-             .scratch = saved * (4 - saved_bytes) + 4 * temporaries * inner_ +
+             .scratch = (4 + (function_ ? output : 8 - saved_bytes)) * inner_ +
                         down_->footprint().scratch}};
   }
 
@@ -77,7 +81,7 @@ class Mlp final : public Component {
   Tensor Activate(kernels::Kernels& k, const Tensor& gate,
                   const Tensor& up) const {
     return function_ ? k.Glu(*function_, GatePart(gate, up), UpPart(up))
-                     : k.Gelu(up);
+                     : k.Gelu(k.Restore(up));
   }
 
   // A fused projection gives the gate in its first half.

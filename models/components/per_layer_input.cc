@@ -39,7 +39,7 @@ class PerLayerInputs final : public Stage {
                  Tape* tape) override {
     const Tensor projected = (*projection_)(pass, values.at(inputs()[0]), tape)
                                  .mul_(projection_scale_);
-    if (tape) tape->Save(this, {pass.kernels->SaveForBackward(projected)});
+    if (tape) tape->Save(this, {pass.kernels->Downcast(projected)});
     Tensor y = (*embedding_)(pass, values.at(TokensName()), tape)
                    .mul_(std::sqrt(size_));
     pass.kernels->Add(
@@ -51,9 +51,9 @@ class PerLayerInputs final : public Stage {
                 Tape& tape, NamedTensors& gradients) override {
     d_output.mul_(std::sqrt(0.5));
     Tensor d;
-    norm_->Backward(
-        pass, InRowsOf(size_, pass.kernels->RestoreSaved(tape.Take(this)[0])),
-        InRowsOf(size_, d_output), tape, d);
+    norm_->Backward(pass,
+                    InRowsOf(size_, pass.kernels->Restore(tape.Take(this)[0])),
+                    InRowsOf(size_, d_output), tape, d);
     projection_->Backward(pass, values.at(inputs()[0]),
                           d.view_as(d_output).mul_(projection_scale_), tape,
                           gradients[inputs()[0]]);
@@ -94,7 +94,7 @@ class PerLayerInput final : public Component {
     const Tensor gate = (*gate_)(pass, x, tape);
     // The stage's inputs are kept in any case, so this view costs nothing.
     const Tensor own = side.narrow(1, first_column_, size_);
-    if (tape) tape->Save(this, {k.SaveForBackward(gate), own});
+    if (tape) tape->Save(this, {k.Downcast(gate), own});
     return output_->Forward(pass, k.Glu(Gate::kGeluTanh, gate, own), tape,
                             addend);
   }
@@ -106,7 +106,7 @@ class PerLayerInput final : public Component {
     if (!d_side.defined()) d_side = d_y.new_zeros({d_y.size(0), all_columns_});
     // These two are overwritten by their gradients. No other layer has a part
     // in these columns.
-    const Tensor gate = k.RestoreSaved(saved[0]);
+    const Tensor gate = k.Restore(saved[0]);
     const Tensor own = d_side.narrow(1, first_column_, size_).copy_(saved[1]);
     Tensor d;
     output_->Backward(pass, k.Glu(Gate::kGeluTanh, gate, own), d_y, tape, d);

@@ -93,17 +93,18 @@ QkvProjection::Heads QkvProjection::Forward(const Pass& pass, const Tensor& x,
                                             Tape* tape) const {
   Heads heads;
   auto& [query, key, value, sinks] = heads.qkv;
+  const Tensor input = pass.kernels->Downcast(x);
   if (fused_) {
-    const Tensor all = (*fused_)(pass, x, tape);
+    const Tensor all = (*fused_)(pass, input, tape);
     query = Columns(all, 0, query_width_);
     key = Columns(all, query_width_, key_width_);
     value = Columns(all, query_width_ + key_width_, key_width_);
   }
   if (key_) {
-    key = (*key_)(pass, x, tape);
-    value = value_ ? (*value_)(pass, x, tape) : key;
+    key = (*key_)(pass, input, tape);
+    value = value_ ? (*value_)(pass, input, tape) : key;
   }
-  if (query_) query = (*query_)(pass, x, tape);
+  if (query_) query = (*query_)(pass, input, tape);
   if (query_ && spec_.output_gate) {
     const int64_t size = spec_.head_dim;
     const Tensor both = InRowsOf(2 * size, query);
@@ -158,7 +159,7 @@ int64_t QkvProjection::Saved(int64_t saved_bytes) const {
 Tensor QkvProjection::NormHeads(const Pass& pass, const LayerPointer& norm,
                                 const Tensor& x, Tape* tape) const {
   if (!norm) return x;
-  if (tape) tape->Save(&norm, {pass.kernels->SaveForBackward(x)});
+  if (tape) tape->Save(&norm, {pass.kernels->Downcast(x)});
   return (*norm)(pass, ByNorm(x), tape).view_as(x);
 }
 
@@ -166,7 +167,7 @@ Tensor QkvProjection::NormHeadsBackward(const Pass& pass,
                                         const LayerPointer& norm,
                                         const Tensor& d_y, Tape& tape) const {
   if (!norm) return d_y;
-  const Tensor x = pass.kernels->RestoreSaved(tape.Take(&norm)[0]);
+  const Tensor x = pass.kernels->Restore(tape.Take(&norm)[0]);
   Tensor d_x;
   norm->Backward(pass, ByNorm(x), ByNorm(d_y), tape, d_x);
   return d_x.view_as(x);

@@ -26,7 +26,7 @@ class ShortConv final : public Component {
   Tensor Forward(const Pass& pass, const Tensor& x, const Tensor& /*side*/,
                  Tape* tape, const Tensor& addend) override {
     const Tensor projected = (*input_)(pass, x, tape);
-    if (tape) tape->Save(this, {pass.kernels->SaveForBackward(projected)});
+    if (tape) tape->Save(this, {pass.kernels->Downcast(projected)});
     const auto [before, after, values] = Parts(projected);
     const Tensor convolved = (*conv_)(pass, Times(pass, before, values), tape);
     return output_->Forward(pass, Times(pass, after, convolved), tape, addend);
@@ -36,7 +36,7 @@ class ShortConv final : public Component {
                   Tensor& /*d_side*/) override {
     kernels::Kernels& k = *pass.kernels;
     // Each part of this is overwritten by its gradient, as is `convolved`.
-    const Tensor projected = k.RestoreSaved(tape.Take(this)[0]);
+    const Tensor projected = k.Restore(tape.Take(this)[0]);
     const auto [before, after, values] = Parts(projected);
     const Tensor gated = Times(pass, before, values);
     const Tensor convolved = (*conv_)(pass, gated, nullptr);

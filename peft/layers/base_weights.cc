@@ -47,6 +47,14 @@ Source Quantized(const Source& plain, const ParameterSpec& spec,
       });
 }
 
+void AddInt8Head(const ParameterSpec& head,
+                 const std::shared_ptr<ThreadPool>& pool, Sources& weights) {
+  const Source& plain = weights.at(models::SourceName(weights, head));
+  if (head.name == kScoreHead || plain.storage.quantized()) return;
+  weights[kInt8Head] = Quantized(
+      plain, head, kernels::Int8Format{head.shape[0], head.shape[1]}, pool);
+}
+
 // Some tied models store their matrix under the head's name alone.
 ParameterSpec AsStored(const io::TensorFiles& files,
                        const std::vector<Module>& modules, ParameterSpec spec) {
@@ -191,6 +199,10 @@ void QuantizeWeights(const models::ModuleTree& tree,
   if (models::AnyQuantized(weights)) return;
   const auto pool = std::make_shared<ThreadPool>(threads);
   for (const Module& module : tree.modules) {
+    if (module.path == tree.output_head &&
+        std::holds_alternative<Int8Settings>(settings)) {
+      AddInt8Head(module.parameters.front(), pool, weights);
+    }
     if (!IsQuantizable(tree, module)) continue;
     for (const ParameterSpec& spec : module.parameters) {
       Source& weight = weights.at(spec.name);

@@ -55,10 +55,14 @@ absl::StatusOr<models::Sources> StoredWeights(
 models::Sources MetaWeights(const models::Architecture& architecture,
                             const StoredFormat& format = {});
 
+// The name of the output head's matrix in int8, which a model uses if nothing
+// changes the head. The original stays for embeddings and adapters.
+inline constexpr char kInt8Head[] = "int8_head";
+
 // Quantises the matrices that IsQuantizable names. Each is quantised whole
 // when it is read, on `threads` threads. Experts in FP8 or MXFP4 stay so. A
 // model that was stored in 4 bits is left alone: it may keep some matrices
-// whole on purpose.
+// whole on purpose. int8 also adds kInt8Head, unless the head gives scores.
 void QuantizeWeights(const models::ModuleTree& tree,
                      const Quantization& settings, int threads,
                      models::Sources& weights);

@@ -7,6 +7,7 @@
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "models/experts_layer.h"
+#include "peft/layers/base_weights.h"
 #include "peft/layers/expert_lora.h"
 #include "peft/layers/lora.h"
 #include "peft/layers/token_rows.h"
@@ -84,8 +85,10 @@ class RoutedLayer final : public Layer {
 
 class LayerMaker {
  public:
-  LayerMaker(const BuildSpec& build_spec, models::ParameterTable& table)
-      : build_spec_(build_spec), table_(table) {}
+  LayerMaker(const BuildSpec& build_spec, BuiltModel& built)
+      : build_spec_(build_spec),
+        head_(built.tree.output_head),
+        table_(built.parameters) {}
 
   std::unique_ptr<Layer> Make(const Module& module) {
     std::vector<std::unique_ptr<Layer>> adapted;
@@ -106,7 +109,13 @@ class LayerMaker {
       return std::make_unique<models::ExpertsLayer>(module.stack,
                                                     AllBase(module));
     }
-    return models::MakePlainLayer(module, Base(module, 0), Base(module, 1));
+    const auto int8 = build_spec_.base.find(kInt8Head);
+    Parameter* weight =
+        module.path == head_ && int8 != build_spec_.base.end()
+            ? FindOrAdd({kInt8Head, module.parameters.front().shape},
+                        int8->second, /*trainable=*/false)
+            : Base(module, 0);
+    return models::MakePlainLayer(module, weight, Base(module, 1));
   }
 
   // Returns null if the adapter leaves the module alone.
@@ -199,6 +208,7 @@ class LayerMaker {
   }
 
   const BuildSpec& build_spec_;
+  const std::string head_;
   models::ParameterTable& table_;
 };
 
@@ -213,7 +223,7 @@ std::unique_ptr<BuiltModel> BuildModel(const models::Architecture& architecture,
   std::map<std::string, const Module*> modules;
   for (const Module& module : tree.modules) modules[module.path] = &module;
 
-  LayerMaker maker(build_spec, built->parameters);
+  LayerMaker maker(build_spec, *built);
   std::map<std::string, std::vector<Parameter*>> used;
   built->model = architecture.build([&](const std::string& path) {
     std::unique_ptr<Layer> layer = maker.Make(*modules.at(path));

@@ -19,7 +19,9 @@ class LoraLayer : public models::Layer {
  public:
   LoraLayer(const AdaptedModule& adapted, const LoraParameters& parameters)
       : adapted_(adapted), p_(parameters) {
-    p_.a->reads_value = p_.b->reads_value = true;
+    for (Parameter* factor : {p_.a, p_.b}) {
+      factor->reads_value = factor->fp32_gradient = true;
+    }
   }
 
   std::vector<Parameter*> parameters() const override {
@@ -39,18 +41,21 @@ class LoraLayer : public models::Layer {
   }
 
   at::Tensor Dropout(const Pass& pass, const at::Tensor& x) const {
-    if (!Drops(pass)) return x;
-    return pass.kernels->Dropout(x, {static_cast<float>(adapted_.dropout),
-                                     pass.dropout_keys, dropout_key_});
+    return Drops(pass) ? pass.kernels->Dropout(x, Mask(pass)) : x;
   }
 
  protected:
   float scale() const { return static_cast<float>(adapted_.scale); }
 
+  kernels::DropoutMask Mask(const Pass& pass) const {
+    return {static_cast<float>(adapted_.dropout), pass.dropout_keys,
+            dropout_key_};
+  }
+
   // Adds to B's gradient, and returns that of A's product with the input.
   at::Tensor BackwardThroughB(const Pass& pass, const at::Tensor& d_y,
                               Tape& tape) {
-    pass.AddMatmul({{d_y.t(), {tape.Take(this)[0]}}}, p_.b->gradient);
+    pass.kernels->AddFactorGradient(d_y, tape.Take(this)[0], p_.b->gradient);
     return pass.Matmul({{d_y, p_.b->matrix()}}, {.scale = scale()});
   }
 
@@ -84,15 +89,14 @@ class LoraLinear final : public LoraLayer {
   void Backward(const Pass& pass, const at::Tensor& x, const at::Tensor& d_y,
                 Tape& tape, at::Tensor& d_x) override {
     const at::Tensor d_low = BackwardThroughB(pass, d_y, tape);
-    pass.AddMatmul({{d_low.t(), {Dropout(pass, x)}}}, p_.a->gradient);
-    const kernels::Operands base{d_y, p_.weight->matrix()};
-    const kernels::Operands update{d_low, p_.a->matrix()};
+    const kernels::Operands base{d_y, p_.weight->matrix_for_backward()};
     if (Drops(pass)) {
-      const at::Tensor through_update = Dropout(pass, pass.Matmul({update}));
-      pass.Add(through_update, d_x);
+      pass.kernels->DropoutMatmulBackward(d_low, x, Mask(pass), p_.a->matrix(),
+                                          p_.a->gradient, d_x);
       pass.AddMatmul({base}, d_x);
     } else {
-      pass.AddMatmul({base, update}, d_x);
+      pass.kernels->AddFactorGradient(d_low, x, p_.a->gradient);
+      pass.AddMatmul({base, {d_low, p_.a->matrix()}}, d_x);
     }
   }
 
@@ -101,16 +105,20 @@ class LoraLinear final : public LoraLayer {
   void ApplyAdapter(const Pass& pass, const at::Tensor& x,
                     const at::Tensor& addend, const at::Tensor& y) override {
     if (p_.bias != nullptr) return Layer::ApplyAdapter(pass, x, addend, y);
-    pass.kernels->Matmul({{Low(pass, x), p_.b->matrix().Transposed()}}, y,
-                         {.accumulate = true,
-                          .addend = addend,
-                          .always_fp32 = p_.weight->source.storage.is_int8()});
+    // The first operand's type decides how a thin product rounds.
+    at::Tensor low = Low(pass, x);
+    if (low.dtype() != x.dtype()) low = pass.kernels->Downcast(low);
+    pass.kernels->Matmul({{low, p_.b->matrix().Transposed()}}, y,
+                         {.accumulate = true, .addend = addend});
   }
 
  private:
   at::Tensor Low(const Pass& pass, const at::Tensor& x) const {
-    return pass.Matmul({{Dropout(pass, x), p_.a->matrix().Transposed()}},
-                       {.scale = scale()});
+    const kernels::Matrix a = p_.a->matrix();
+    if (Drops(pass)) {
+      return pass.kernels->DropoutMatmul(x, Mask(pass), a, scale());
+    }
+    return pass.Matmul({{x, a.Transposed()}}, {.scale = scale()});
   }
 };
 
@@ -194,7 +202,8 @@ class Dora final : public LoraLayer {
 
     at::Tensor d_kept;
     updated_->Backward(pass, Dropout(pass, x), d_z, tape, d_kept);
-    const at::Tensor direct = pass.Matmul({{d_y, p_.weight->matrix()}});
+    const at::Tensor direct =
+        pass.Matmul({{d_y, p_.weight->matrix_for_backward()}});
     pass.Add(Dropout(pass, d_kept.sub_(direct)).add_(direct), d_x);
   }
 

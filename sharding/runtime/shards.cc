@@ -175,42 +175,62 @@ void Shards::Release(size_t unit) {
   buffers_[unit].trained.reset();
 }
 
-void Shards::OpenGradients(size_t unit) {
+void Shards::OpenGradients(size_t unit, size_t index) {
   const UnitLayout& layout = layouts_[unit];
   Buffers& own = buffers_[unit];
-  if (own.gradient.defined() || layout.trained.empty()) return;
-  if (strategy_.SumsGradientsInPlace(device_.is_gpu(), group_.size(),
-                                     !own.summing)) {
-    own.gradient =
-        own.summing ? own.gradient_shard : own.gradient_shard.zero_();
-  } else {
-    own.gradient =
-        OnDevice({layout.trained_floats.whole_size()}, at::kFloat).zero_();
+  if (layout.trained.empty()) return;
+  if (index == own.gradients.size()) {
+    if (strategy_.SumsGradientsInPlace(device_.is_gpu(), group_.size(),
+                                       !own.summing && index == 0)) {
+      own.gradients.push_back(own.summing ? own.gradient_shard
+                                          : own.gradient_shard.zero_());
+    } else {
+      own.gradients.push_back(
+          OnDevice({layout.trained_floats.whole_size()}, at::kFloat).zero_());
+    }
   }
   for (size_t i = 0; i < layout.trained.size(); ++i) {
-    layout.trained[i]->gradient = TrainedView(layout, i, own.gradient);
+    layout.trained[i]->gradient =
+        TrainedView(layout, i, own.gradients.at(index));
   }
 }
 
-absl::Status Shards::ReduceGradients(size_t unit) {
-  const at::Tensor gradient = std::exchange(buffers_[unit].gradient, {});
-  if (!gradient.defined()) return absl::OkStatus();
+absl::Status Shards::ReduceGradients(size_t unit,
+                                     absl::Span<const int> owners) {
+  const std::vector<at::Tensor> gradients =
+      std::exchange(buffers_[unit].gradients, {});
+  if (gradients.empty()) return absl::OkStatus();
   for (Parameter* parameter : layouts_[unit].trained)
     parameter->gradient.reset();
   if (group_.size() == 1) {
-    AddToSum(unit, gradient);
+    for (const at::Tensor& gradient : gradients) AddToSum(unit, gradient);
     return absl::OkStatus();
   }
   ABSL_RETURN_IF_ERROR(CompleteReduction());
-  // On CPUs, an all-to-all lets us sum in rank order, unlike a reduce-scatter.
-  const bool ordered = !device_.is_gpu();
-  const at::Tensor parts = OnDevice(
-      {ordered ? group_.size() : 1, buffers_[unit].gradient_shard.numel()},
-      at::kFloat);
-  reduction_.emplace(Reduction{unit, parts,
-                               ordered
-                                   ? group_.AllToAll(gradient, parts)
-                                   : group_.ReduceScatter(gradient, parts)});
+  Reduction& reduction = reduction_.emplace(Reduction{unit});
+  const int64_t size = buffers_[unit].gradient_shard.numel();
+  if (device_.is_gpu()) {
+    reduction.terms = {OnDevice({size}, at::kFloat)};
+    reduction.pending.push_back(
+        group_.ReduceScatter(gradients[0], reduction.terms[0]));
+    return absl::OkStatus();
+  }
+  // An all-to-all lets us choose the order of the sum, unlike a reduce-scatter.
+  // Exchange i carries each rank's gradient i. A rank that has fewer sends its
+  // last one again, which no one adds.
+  std::vector<at::Tensor> received;
+  std::vector<size_t> taken(group_.size());
+  const int64_t count = owners.empty() ? group_.size() : std::ssize(owners);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t rank = owners.empty() ? i : owners[i];
+    const size_t index = taken[rank]++;
+    if (index == received.size()) {
+      received.push_back(OnDevice({group_.size(), size}, at::kFloat));
+      reduction.pending.push_back(group_.AllToAll(
+          gradients[std::min(index, gradients.size() - 1)], received.back()));
+    }
+    reduction.terms.push_back(received[index][rank]);
+  }
   return absl::OkStatus();
 }
 
@@ -230,9 +250,11 @@ void Shards::AddToSum(size_t unit, const at::Tensor& part) {
 absl::Status Shards::CompleteReduction() {
   std::optional<Reduction> reduction = std::exchange(reduction_, std::nullopt);
   if (!reduction) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(reduction->pending.Wait());
-  for (int64_t i = 0; i < reduction->parts.size(0); ++i) {
-    AddToSum(reduction->unit, reduction->parts[i]);
+  for (distributed::Pending& pending : reduction->pending) {
+    ABSL_RETURN_IF_ERROR(pending.Wait());
+  }
+  for (const at::Tensor& term : reduction->terms) {
+    AddToSum(reduction->unit, term);
   }
   return absl::OkStatus();
 }

@@ -2,9 +2,9 @@
 // Whoever runs the model says when a unit is needed:
 //
 //   ABSL_RETURN_IF_ERROR(shards.Gather(unit));
-//   shards.OpenGradients(unit);
+//   shards.OpenGradients(unit, 0);
 //   ...  // The backward of the unit's stages, for one micro-batch.
-//   ABSL_RETURN_IF_ERROR(shards.ReduceGradients(unit));
+//   ABSL_RETURN_IF_ERROR(shards.ReduceGradients(unit, {}));
 //   shards.Release(unit);
 //
 // Every rank must make the same calls in the same order. A single rank, or one
@@ -86,14 +86,15 @@ class Shards {
   absl::Status Gather(size_t unit);
   void Release(size_t unit);
 
-  // Allocates zeroed gradients for the unit's trained parameters, if they have
-  // none yet.
-  void OpenGradients(size_t unit);
+  // Points the unit's trained parameters at the gradients of this rank's
+  // `index`th micro-batch since the last reduction. They start as zeros.
+  void OpenGradients(size_t unit, size_t index);
 
   // Adds every rank's gradients of the unit to the step's sum, and frees them.
-  // On a CPU they are added in rank order. The reduction may run in the
-  // background until the next call.
-  absl::Status ReduceGradients(size_t unit);
+  // `owners` gives the rank of each micro-batch, in the order in which a CPU
+  // adds them. Empty means one for each rank in turn, which a GPU requires. The
+  // reduction may run in the background until the next call.
+  absl::Status ReduceGradients(size_t unit, absl::Span<const int> owners);
 
   // Completes the step's sums in Slice::gradient. The next reduction starts
   // anew.
@@ -123,17 +124,17 @@ class Shards {
     std::vector<distributed::Pending> gathering;
     // A copy of `trained` in bf16, if the unit keeps one.
     at::Tensor rounded;
-    // Defined from OpenGradients to ReduceGradients.
-    at::Tensor gradient;
+    // One for each micro-batch, from OpenGradients to ReduceGradients.
+    std::vector<at::Tensor> gradients;
     // Whether `gradient_shard` holds anything of this step.
     bool summing = false;
   };
 
   struct Reduction {
     size_t unit = 0;
-    // [terms, shard size].
-    at::Tensor parts;
-    distributed::Pending pending;
+    // What is to be added to the unit's sum, in order, once `pending` ends.
+    std::vector<at::Tensor> terms;
+    std::vector<distributed::Pending> pending;
   };
 
   // Returns zeros on the device that holds the shards.

@@ -16,7 +16,8 @@ namespace temper::train {
 
 // The model's head, after a micro-batch has run through the stages. `depth` is
 // 0, or a depth of multi-token prediction. Under context parallelism, a
-// position that another rank holds reads as 0.
+// position that another rank holds reads as 0. Without multi-token prediction,
+// a position must have a target, or be the last of its document.
 class Head {
  public:
   virtual ~Head() = default;

@@ -20,6 +20,10 @@ inline constexpr int64_t kChunkTokens = 384;
 std::vector<data::MicroBatch> SplitIntoChunks(const data::MicroBatch& batch,
                                               bool pairs);
 
+// Whether the trained parameters are few beside the frozen ones, so that
+// holding their gradients for longer costs little memory.
+bool TrainsLittle(const models::Model& model);
+
 // How a rank runs its micro-batches.
 struct ChunkingSetup {
   bool on_gpu = false;

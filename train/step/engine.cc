@@ -1,5 +1,6 @@
 #include "train/step/engine.h"
 
+#include <deque>
 #include <utility>
 
 #include "ATen/ops/zeros_like.h"
@@ -26,9 +27,25 @@ std::vector<T> PerToken(const data::MicroBatch& rows, sharding::ShardRange own,
   return values;
 }
 
+// Returns the tokens among `own` that an objective may read: those with a
+// target, and the last of each document.
+std::vector<int32_t> ReadRows(const data::MicroBatch& rows,
+                              sharding::ShardRange own) {
+  const std::vector<bool> read =
+      PerToken<bool>(rows, own, [&](const data::Document& row, int64_t i) {
+        return rows.labels[i] != data::kNoTarget || i + 1 == row.end;
+      });
+  std::vector<int32_t> indices;
+  for (int32_t i = 0; i < std::ssize(read); ++i) {
+    if (read[i]) indices.push_back(i);
+  }
+  return indices;
+}
+
 }  // namespace
 
-// The state of one forward and backward. It is also the objective's head.
+// The activations of one micro-batch, or of one chunk of it. It is also the
+// objective's head.
 class Engine::MicroBatchState final : public Head {
  public:
   MicroBatchState(Engine& engine, const std::vector<ScheduleEntry>& schedule,
@@ -36,8 +53,8 @@ class Engine::MicroBatchState final : public Head {
                   std::optional<RandomKey> dropout)
       : engine_(engine),
         model_(engine.model_),
-        shards_(engine.shards_),
         schedule_(schedule),
+        rows_(rows),
         own_(sharding::OwnedRange(std::ssize(rows.tokens),
                                   engine.context_.size(),
                                   engine.context_.rank())),
@@ -55,6 +72,9 @@ class Engine::MicroBatchState final : public Head {
     pass_.document_lengths = PerToken<int32_t>(
         rows, own_,
         [](const Document& row, int64_t) { return row.end - row.begin; });
+    if (!pass_.device().is_gpu() && model_.outputs.size() == 1) {
+      pass_.read_rows = ReadRows(rows, own_);
+    }
     if (dropout && model_.num_experts > 0) pass_.router_log = &router_log_;
     for (const int64_t boundary : batch.boundaries) {
       router_log_.boundaries.push_back(boundary - own_.begin);
@@ -73,50 +93,46 @@ class Engine::MicroBatchState final : public Head {
     }
   }
 
-  absl::Status Forward(AtRouters at_routers) {
-    ABSL_RETURN_IF_ERROR(models::RunStages(
-        model_.stages, pass_, values_,
-        [&](size_t i) -> absl::StatusOr<models::Tape*> {
-          ABSL_RETURN_IF_ERROR(BeginEntry(schedule_[i], &schedule_[i + 1]));
-          const bool record = schedule_[i].saves_activations;
-          return record ? &tapes_[i] : nullptr;
-        },
-        [&](size_t i) { EndForward(schedule_[i]); }));
-    return pass_.router_log ? at_routers(router_log_) : absl::OkStatus();
+  void Forward(size_t i) {
+    models::Stage& stage = *model_.stages[i];
+    values_[stage.output()] = stage.Forward(
+        pass_, values_, schedule_[i].saves_activations ? &tapes_[i] : nullptr);
+    DropValues(schedule_[i]);
   }
 
-  // `reduce` says whether these are the last rows of their micro-batch.
-  absl::Status RunHead(const data::MicroBatch& rows, AtHead at_head,
-                       bool reduce) {
-    const ScheduleEntry& entry = schedule_.back();
-    ABSL_RETURN_IF_ERROR(BeginEntry(entry, NextBackward(model_.stages.size())));
-    if (entry.backward) {
-      for (const size_t unit : entry.units) shards_.OpenGradients(unit);
+  absl::Status Route(int64_t number, AtRouters at_routers) {
+    return pass_.router_log ? at_routers(number, router_log_)
+                            : absl::OkStatus();
+  }
+
+  void RunHead(int64_t number, AtHead at_head) {
+    if (schedule_.back().backward) {
       for (const std::string& output : model_.outputs) {
         gradients_[output] = at::zeros_like(values_.at(output));
       }
     }
-    at_head(rows, *this);
-    EndForward(entry);
-    return EndBackward(entry, reduce);
+    at_head(number, rows_, *this);
+    DropValues(schedule_.back());
   }
 
-  absl::Status Backward(bool reduce) {
-    for (size_t i = model_.stages.size(); i-- > 0;) {
-      if (!schedule_[i].backward) continue;
-      ABSL_RETURN_IF_ERROR(BeginEntry(schedule_[i], NextBackward(i)));
-      models::Stage& stage = *model_.stages[i];
-      values_.erase(stage.output());
-      if (!schedule_[i].saves_activations)
-        stage.Forward(pass_, values_, &tapes_[i]);
-      for (const size_t unit : schedule_[i].units) shards_.OpenGradients(unit);
-      stage.Backward(pass_, values_,
-                     std::exchange(gradients_.at(stage.output()), {}),
-                     tapes_[i], gradients_);
-      ABSL_RETURN_IF_ERROR(EndBackward(schedule_[i], reduce));
+  // Frees the stage's output, and recomputes what it did not save.
+  void PrepareBackward(size_t i) {
+    models::Stage& stage = *model_.stages[i];
+    values_.erase(stage.output());
+    if (!schedule_[i].saves_activations) {
+      stage.Forward(pass_, values_, &tapes_[i]);
     }
-    return ulysses_.status();
   }
+
+  void Backward(size_t i) {
+    models::Stage& stage = *model_.stages[i];
+    stage.Backward(pass_, values_,
+                   std::exchange(gradients_.at(stage.output()), {}), tapes_[i],
+                   gradients_);
+  }
+
+  // The first error of the collectives within attention.
+  absl::Status status() const { return ulysses_.status(); }
 
   std::vector<float> Read(int depth, const models::Readout& readout) override {
     const Share own = ShareOf(readout);
@@ -145,40 +161,8 @@ class Engine::MicroBatchState final : public Head {
   }
 
  private:
-  const ScheduleEntry* NextBackward(size_t entry) const {
-    while (entry-- > 0) {
-      if (schedule_[entry].backward) return &schedule_[entry];
-    }
-    return nullptr;
-  }
-
-  absl::Status BeginEntry(const ScheduleEntry& entry,
-                          const ScheduleEntry* next) {
-    const auto& interrupted = engine_.options_.interrupted;
-    if (interrupted && interrupted())
-      return absl::CancelledError("Interrupted.");
-    ABSL_RETURN_IF_ERROR(ulysses_.status());
-    for (const size_t unit : entry.units)
-      ABSL_RETURN_IF_ERROR(shards_.Gather(unit));
-    if (next != nullptr) {
-      for (const size_t unit : next->units) shards_.Prefetch(unit);
-    }
-    return absl::OkStatus();
-  }
-
-  void EndForward(const ScheduleEntry& entry) {
-    for (const size_t unit : entry.released_units) shards_.Release(unit);
+  void DropValues(const ScheduleEntry& entry) {
     for (const std::string& name : entry.dropped_values) values_.erase(name);
-  }
-
-  absl::Status EndBackward(const ScheduleEntry& entry, bool reduce) {
-    for (const size_t unit : entry.finished_units) {
-      shards_.Release(unit);
-      if (reduce) {
-        ABSL_RETURN_IF_ERROR(shards_.ReduceGradients(unit));
-      }
-    }
-    return absl::OkStatus();
   }
 
   // This rank's part of a readout, whose positions must be sorted.
@@ -200,13 +184,17 @@ class Engine::MicroBatchState final : public Head {
       if (!readout.targets.empty())
         share.readout.targets.push_back(readout.targets[i]);
     }
+    for (const int32_t position : share.readout.positions) {
+      CHECK(pass_.read_rows.empty() ||
+            std::ranges::binary_search(pass_.read_rows, position));
+    }
     return share;
   }
 
   Engine& engine_;
   const models::Model& model_;
-  sharding::Shards& shards_;
   const std::vector<ScheduleEntry>& schedule_;
+  const data::MicroBatch& rows_;
   const sharding::ShardRange own_;
   models::DocumentAttention documents_;
   sharding::UlyssesAttention ulysses_;
@@ -215,6 +203,115 @@ class Engine::MicroBatchState final : public Head {
   models::NamedTensors values_;
   models::NamedTensors gradients_;
   std::vector<models::Tape> tapes_;
+};
+
+// Takes a rank's micro-batches through the schedule together.
+class Engine::RoundState {
+ public:
+  // `reduce` says whether these are the last rows of their micro-batches.
+  RoundState(Engine& engine, const std::vector<ScheduleEntry>& schedule,
+             const Round& round, bool reduce)
+      : engine_(engine),
+        shards_(engine.shards_),
+        schedule_(schedule),
+        round_(round),
+        reduce_(reduce) {}
+
+  // `rows` are those of the round's next micro-batch, or a chunk of them. They
+  // must outlive this.
+  void Add(const data::MicroBatch& rows, std::optional<RandomKey> dropout) {
+    states_.emplace_back(engine_, schedule_, rows,
+                         round_.batches[states_.size()], dropout);
+  }
+
+  absl::Status Run(AtHead at_head, AtRouters at_routers) {
+    const size_t head = schedule_.size() - 1;
+    for (size_t stage = 0; stage < head; ++stage) {
+      ABSL_RETURN_IF_ERROR(BeginEntry(stage, &schedule_[stage + 1]));
+      for (MicroBatchState& state : states_) state.Forward(stage);
+      EndForward(stage);
+    }
+    for (size_t i = 0; i < states_.size(); ++i) {
+      ABSL_RETURN_IF_ERROR(states_[i].Route(round_.numbers[i], at_routers));
+    }
+    ABSL_RETURN_IF_ERROR(BeginEntry(head, NextBackward(head)));
+    for (size_t i = 0; i < states_.size(); ++i) {
+      if (schedule_[head].backward) OpenGradients(head, i);
+      states_[i].RunHead(round_.numbers[i], at_head);
+    }
+    EndForward(head);
+    ABSL_RETURN_IF_ERROR(EndBackward(head));
+    for (size_t stage = head; stage-- > 0;) {
+      if (!schedule_[stage].backward) continue;
+      ABSL_RETURN_IF_ERROR(BeginEntry(stage, NextBackward(stage)));
+      for (size_t i = 0; i < states_.size(); ++i) {
+        states_[i].PrepareBackward(stage);
+        OpenGradients(stage, i);
+        states_[i].Backward(stage);
+      }
+      ABSL_RETURN_IF_ERROR(EndBackward(stage));
+    }
+    return Status();
+  }
+
+ private:
+  const ScheduleEntry* NextBackward(size_t entry) const {
+    while (entry-- > 0) {
+      if (schedule_[entry].backward) return &schedule_[entry];
+    }
+    return nullptr;
+  }
+
+  absl::Status Status() const {
+    for (const MicroBatchState& state : states_) {
+      ABSL_RETURN_IF_ERROR(state.status());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BeginEntry(size_t entry, const ScheduleEntry* next) {
+    const auto& interrupted = engine_.options_.interrupted;
+    if (interrupted && interrupted()) {
+      return absl::CancelledError("Interrupted.");
+    }
+    ABSL_RETURN_IF_ERROR(Status());
+    for (const size_t unit : schedule_[entry].units) {
+      ABSL_RETURN_IF_ERROR(shards_.Gather(unit));
+    }
+    if (next != nullptr) {
+      for (const size_t unit : next->units) shards_.Prefetch(unit);
+    }
+    return absl::OkStatus();
+  }
+
+  void OpenGradients(size_t entry, size_t micro_batch) {
+    for (const size_t unit : schedule_[entry].units) {
+      shards_.OpenGradients(unit, micro_batch);
+    }
+  }
+
+  void EndForward(size_t entry) {
+    for (const size_t unit : schedule_[entry].released_units) {
+      shards_.Release(unit);
+    }
+  }
+
+  absl::Status EndBackward(size_t entry) {
+    for (const size_t unit : schedule_[entry].finished_units) {
+      shards_.Release(unit);
+      if (reduce_) {
+        ABSL_RETURN_IF_ERROR(shards_.ReduceGradients(unit, round_.owners));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  Engine& engine_;
+  sharding::Shards& shards_;
+  const std::vector<ScheduleEntry>& schedule_;
+  const Round& round_;
+  const bool reduce_;
+  std::deque<MicroBatchState> states_;
 };
 
 Engine::Engine(const models::Model& model, sharding::Shards& shards,
@@ -236,14 +333,14 @@ Engine::Engine(const models::Model& model, sharding::Shards& shards,
                                       .whole_weights = shards.whole(),
                                       .context_ranks = context.size()})) {}
 
-absl::Status Engine::Train(const Batch& batch, RandomKey dropout,
+absl::Status Engine::Train(const Round& round, RandomKey dropout,
                            AtHead at_head, AtRouters at_routers) {
-  return Run(batch, training_, dropout, at_head, at_routers);
+  return Run(round, training_, dropout, at_head, at_routers);
 }
 
-absl::Status Engine::Evaluate(const Batch& batch, AtHead at_head) {
-  return Run(batch, evaluation_, std::nullopt, at_head,
-             [](models::RouterLog&) { return absl::OkStatus(); });
+absl::Status Engine::Evaluate(const Round& round, AtHead at_head) {
+  return Run(round, evaluation_, std::nullopt, at_head,
+             [](int64_t, models::RouterLog&) { return absl::OkStatus(); });
 }
 
 absl::StatusOr<sharding::GradientTotals> Engine::FinishTraining() {
@@ -260,19 +357,23 @@ void Engine::Synchronize() {
   }
 }
 
-absl::Status Engine::Run(const Batch& batch,
+absl::Status Engine::Run(const Round& round,
                          const std::vector<ScheduleEntry>& schedule,
                          std::optional<RandomKey> dropout, AtHead at_head,
                          AtRouters at_routers) {
+  // Micro-batches are joined only where the memory for that is there.
+  if (!in_chunks_ || round.batches.size() > 1) {
+    RoundState state(*this, schedule, round, /*reduce=*/true);
+    for (const Batch& batch : round.batches) state.Add(batch.rows, dropout);
+    return state.Run(at_head, at_routers);
+  }
+  const Batch& batch = round.batches.front();
   const std::vector<data::MicroBatch> chunks =
-      in_chunks_ ? SplitIntoChunks(batch.rows, batch.pairs)
-                 : std::vector{batch.rows};
+      SplitIntoChunks(batch.rows, batch.pairs);
   for (const data::MicroBatch& rows : chunks) {
-    const bool last = &rows == &chunks.back();
-    MicroBatchState state(*this, schedule, rows, batch, dropout);
-    ABSL_RETURN_IF_ERROR(state.Forward(at_routers));
-    ABSL_RETURN_IF_ERROR(state.RunHead(rows, at_head, last));
-    ABSL_RETURN_IF_ERROR(state.Backward(last));
+    RoundState state(*this, schedule, round, &rows == &chunks.back());
+    state.Add(rows, dropout);
+    ABSL_RETURN_IF_ERROR(state.Run(at_head, at_routers));
   }
   return absl::OkStatus();
 }

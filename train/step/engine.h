@@ -1,6 +1,6 @@
-// Runs one micro-batch through a model: forward over the stages, the objective
-// at the head, and backward in reverse. Along the way it gathers and frees
-// weights, recomputes activations and reduces gradients.
+// Runs a round of micro-batches through a model: forward over the stages, the
+// objective at the head, and backward in reverse. Along the way it gathers and
+// frees weights, recomputes activations and reduces gradients.
 
 #ifndef TEMPER_TRAIN_STEP_ENGINE_H_
 #define TEMPER_TRAIN_STEP_ENGINE_H_
@@ -28,26 +28,41 @@ struct EngineOptions {
   std::function<bool()> interrupted;
 };
 
+// The micro-batches that the ranks run together. Each stage takes a rank's own
+// in turn, so they share its gathered weights, and keep the bits that they
+// would have alone.
+struct Round {
+  // This rank's, in order. An idle rank has an empty one.
+  std::vector<Batch> batches;
+  // The number of each of those in its step.
+  std::vector<int64_t> numbers;
+  // As in Shards::ReduceGradients.
+  std::vector<int> owners;
+};
+
 class Engine {
  public:
-  // Called at the output head with the rows of the current chunk.
-  using AtHead = absl::FunctionRef<void(const data::MicroBatch&, Head&)>;
+  // Called at the output head with the rows of the current chunk. This and the
+  // next are given the micro-batch's number.
+  using AtHead =
+      absl::FunctionRef<void(int64_t, const data::MicroBatch&, Head&)>;
 
   // Called between forward and backward, if the model has experts.
-  using AtRouters = absl::FunctionRef<absl::Status(models::RouterLog&)>;
+  using AtRouters =
+      absl::FunctionRef<absl::Status(int64_t, models::RouterLog&)>;
 
   // The ranks of `context` share each micro-batch.
   Engine(const models::Model& model, sharding::Shards& shards,
          kernels::Kernels& kernels, distributed::Group& context,
          EngineOptions options);
 
-  // Adds the micro-batch's gradients to the step's. All ranks call it together,
-  // an idle one with an empty batch. `dropout` is the step's key.
-  absl::Status Train(const Batch& batch, RandomKey dropout, AtHead at_head,
+  // Adds the round's gradients to the step's. All ranks call it together.
+  // `dropout` is the step's key.
+  absl::Status Train(const Round& round, RandomKey dropout, AtHead at_head,
                      AtRouters at_routers);
 
   // Forward only, with no dropout.
-  absl::Status Evaluate(const Batch& batch, AtHead at_head);
+  absl::Status Evaluate(const Round& round, AtHead at_head);
 
   // One of these ends a step, and completes the sums that Head::Train was
   // given. This is where a step waits for its GPU.
@@ -58,6 +73,7 @@ class Engine {
 
  private:
   class MicroBatchState;
+  class RoundState;
 
   // Values on their way from the GPU, to be subtracted from `sum`.
   struct PendingLoss {
@@ -65,7 +81,7 @@ class Engine {
     double* sum = nullptr;
   };
 
-  absl::Status Run(const Batch& batch,
+  absl::Status Run(const Round& round,
                    const std::vector<ScheduleEntry>& schedule,
                    std::optional<RandomKey> dropout, AtHead at_head,
                    AtRouters at_routers);

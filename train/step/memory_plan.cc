@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "models/head.h"
 #include "train/step/chunks.h"
+#include "train/step/rounds.h"
 #include "train/step/schedule.h"
 
 namespace temper::train {
@@ -33,10 +34,12 @@ int64_t RoundedBytes(const MemoryPlanInput& input, const UnitLayout& unit) {
          unit.trained_floats.whole_size();
 }
 
-data::BatchSize LargestPass(const MemoryPlanInput& input) {
-  if (input.pass_tokens == 0) return input.largest;
-  return {std::max(input.pass_tokens, input.largest.tokens),
-          input.micro_batches * input.largest.targets};
+// Returns the size of the largest pass, given that of one without joining.
+data::BatchSize Joined(const MemoryPlanInput& input, data::BatchSize alone) {
+  if (input.pass_tokens == 0) return alone;
+  // A CPU runs the head on one micro-batch at a time.
+  return {std::max(input.pass_tokens, alone.tokens),
+          (input.on_gpu ? input.micro_batches : 1) * input.largest.targets};
 }
 
 // Follows the engine through one pass, adding up what is held.
@@ -59,7 +62,7 @@ class Timeline {
                               .whole_weights = whole,
                               .context_ranks = input.context_ranks});
     const data::BatchSize size =
-        chunked ? input.largest_chunk : LargestPass(input);
+        Joined(input, chunked ? input.largest_chunk : input.largest);
     tokens_ = sharding::PaddedRows(size.tokens, input.context_ranks);
     targets_ = std::min(size.targets, tokens_);
     if (chunked && size.tokens < input.largest.tokens) {
@@ -131,7 +134,12 @@ class Timeline {
   int64_t GradientBytes(size_t unit) const {
     const bool in_place = input_.strategy.SumsGradientsInPlace(
         input_.on_gpu, input_.shard_ranks, /*first=*/input_.micro_batches == 1);
-    return in_place ? 0 : kFloat * units_[unit].trained_floats.whole_size();
+    if (in_place) return 0;
+    // On a CPU, each micro-batch of a pass has a gradient of its own.
+    const bool several = !input_.on_gpu && input_.pass_tokens > 0;
+    const int64_t most = (input_.micro_batches - 1) * input_.shard_ranks + 1;
+    return (several ? std::min(most, kMostInRound) : 1) * kFloat *
+           units_[unit].trained_floats.whole_size();
   }
 
   void OpenGradient(size_t unit) {
@@ -203,6 +211,11 @@ class Timeline {
   int64_t peak_ = 0;
 };
 
+int64_t PackedBytes(const MemoryPlanInput& input,
+                    const models::Parameter& parameter) {
+  return input.packs_frozen ? parameter.bytes_packed_for_training() : 0;
+}
+
 // Adds rank 0's part of `unit`. No rank has larger shards.
 void AddUnit(const MemoryPlanInput& input, const UnitLayout& unit, bool whole,
              MemoryPlan& plan) {
@@ -212,6 +225,14 @@ void AddUnit(const MemoryPlanInput& input, const UnitLayout& unit, bool whole,
     bytes += parameter->held_bytes();
     if (whole && !input.on_gpu && parameter->source.mapped) {
       mapped += parameter->held_bytes();
+    }
+    if (const int64_t packed = PackedBytes(input, *parameter); packed > 0) {
+      plan.weight_bytes += packed;
+      // The file's pages are given up, unless something still reads them.
+      if (parameter->source.mapped && parameter->packs_for_backward() &&
+          !parameter->reads_value) {
+        plan.mapped_bytes -= parameter->held_bytes();
+      }
     }
     // Its scales are never sharded.
     if (const kernels::Storage& storage = parameter->source.storage;
@@ -303,7 +324,8 @@ MemoryPlan WithGeneration(const MemoryPlanInput& input, bool whole,
     const bool rounded = parameter.trainable && input.bf16_activations();
     if (!whole) gathered += parameter.held_bytes() / (rounded ? 2 : 1);
     if (!input.on_gpu && !parameter.source.storage.is_int8() &&
-        parameter.product != models::Parameter::Product::kNone) {
+        parameter.product != models::Parameter::Product::kNone &&
+        PackedBytes(input, parameter) == 0) {
       packed += parameter.held_bytes();
     }
   }
@@ -354,8 +376,17 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryPlanInput& input) {
 }
 
 absl::StatusOr<int64_t> ChoosePassTokens(MemoryPlanInput input, int64_t limit) {
-  if (!input.on_gpu || input.micro_batches == 1 || input.audio_positions > 0) {
-    return 0;
+  if (input.micro_batches == 1 || input.audio_positions > 0) return 0;
+  if (!input.on_gpu) {
+    // A CPU gains only balance between ranks. That is worth twice the
+    // activations of a short micro-batch, but not more copies of large
+    // gradients.
+    constexpr int64_t kMostOnCpu = 2048;
+    if (!input.can_balance || input.shard_ranks == 1 ||
+        !TrainsLittle(input.built->model)) {
+      return 0;
+    }
+    limit = std::min({limit, 2 * input.largest.tokens, kMostOnCpu});
   }
   // The plan is an estimate, and a run that would fit must not fail for the
   // sake of speed.
@@ -367,6 +398,16 @@ absl::StatusOr<int64_t> ChoosePassTokens(MemoryPlanInput input, int64_t limit) {
     if (fits) return tokens;
   }
   return 0;
+}
+
+absl::StatusOr<bool> ChoosePacking(MemoryPlanInput input) {
+  if (input.on_gpu || !input.bf16 || input.recompute ||
+      !input.strategy.KeepsWholeWeights(input.on_gpu, input.shard_ranks)) {
+    return false;
+  }
+  input.packs_frozen = true;
+  ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(input));
+  return plan.needed_bytes <= input.machine_bytes / 2;
 }
 
 absl::StatusOr<std::string> AdviseOnMemory(const MemoryPlanInput& input) {

@@ -24,6 +24,10 @@ struct MemoryPlanInput {
   int64_t micro_batches = 1;
   // The most tokens of a pass that joins micro-batches, or 0 if none does.
   int64_t pass_tokens = 0;
+  // Whether any rank may run any micro-batch, with the same result.
+  bool can_balance = false;
+  // Whether the run calls Parameter::PackForTraining.
+  bool packs_frozen = false;
   bool recompute = false;
   bool bf16 = false;
   bool on_gpu = false;
@@ -88,6 +92,11 @@ absl::StatusOr<MemoryPlan> PlanMemory(const MemoryPlanInput& input);
 // Returns the `pass_tokens` with which the run still has memory to spare: at
 // most `limit`, and 0 where joining micro-batches would not help.
 absl::StatusOr<int64_t> ChoosePassTokens(MemoryPlanInput input, int64_t limit);
+
+// Returns `packs_frozen`. It makes a step in bf16 a little faster for twice the
+// weights' memory, so it needs much room, and a run that does not recompute to
+// save memory.
+absl::StatusOr<bool> ChoosePacking(MemoryPlanInput input);
 
 // For a run that does not fit, returns sentences that say what would.
 absl::StatusOr<std::string> AdviseOnMemory(const MemoryPlanInput& input);

@@ -84,6 +84,34 @@ TEST_F(MemoryPlanTest, AGpuJoinsMicroBatchesAsFarAsMemoryAllows) {
   EXPECT_EQ(Must(ChoosePassTokens(input_, 16384)), 0);
 }
 
+TEST_F(MemoryPlanTest, CpuRanksJoinMicroBatchesOnlyToBalanceAnAdapter) {
+  const auto few = BuildFixture("llama", "layers.0.input_layernorm");
+  input_.micro_batches = 4;
+  input_.shard_ranks = 2;
+  input_.can_balance = true;
+  input_.largest = {300, 300};
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 4096)), 0);
+  input_.built = few.get();
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 4096)), 600);
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 500)), 500);
+  input_.shard_ranks = 1;
+  EXPECT_EQ(Must(ChoosePassTokens(input_, 4096)), 0);
+}
+
+TEST_F(MemoryPlanTest, FrozenWeightsArePackedOnlyInBf16WithMuchRoom) {
+  const auto norm = BuildFixture("llama", "model.norm");
+  input_.built = norm.get();
+  EXPECT_FALSE(Must(ChoosePacking(input_)));
+  input_.bf16 = true;
+  EXPECT_TRUE(Must(ChoosePacking(input_)));
+  input_.packs_frozen = true;
+  // Only the embedding and the other norms stay in the file.
+  EXPECT_EQ(Plan().mapped_bytes, 2 * (320 * 48 + 4 * 48));
+  EXPECT_GT(Plan().weight_bytes, 4 * (kParameters - 320 * 48));
+  input_.machine_bytes = 2 * Plan().needed_bytes - 1;
+  EXPECT_FALSE(Must(ChoosePacking(input_)));
+}
+
 TEST_F(MemoryPlanTest, AdvisesTheSmallestChangeThatFits) {
   const int64_t needed = Plan().needed_bytes;
   input_.machine_bytes = needed;

@@ -5,34 +5,81 @@
 
 #include "io/progress.h"
 #include "train/step/passes.h"
+#include "train/step/rounds.h"
 
 namespace temper::train {
+namespace {
+
+// Gives each rank about as many tokens as the others in every round.
+std::vector<Round> Balanced(std::vector<Batch> step, int64_t max_tokens,
+                            const distributed::Group& data) {
+  std::vector<int64_t> tokens;
+  tokens.reserve(step.size());
+  for (const Batch& batch : step)
+    tokens.push_back(std::ssize(batch.rows.tokens));
+  std::vector<Round> rounds;
+  int64_t number = 0;
+  for (std::vector<int>& owners : PlanRounds(tokens, data.size(), max_tokens)) {
+    Round& round = rounds.emplace_back(Round{.owners = std::move(owners)});
+    for (const int owner : round.owners) {
+      if (owner == data.rank()) {
+        round.batches.push_back(std::move(step[number]));
+        round.numbers.push_back(number);
+      }
+      ++number;
+    }
+  }
+  return rounds;
+}
+
+// Makes a round of each of this rank's `batches`.
+std::vector<Round> InTurn(std::vector<Batch> batches,
+                          const distributed::Group& data) {
+  std::vector<Round> rounds(batches.size());
+  for (int64_t i = 0; i < std::ssize(rounds); ++i) {
+    rounds[i].batches.push_back(std::move(batches[i]));
+    rounds[i].numbers.push_back(i * data.size() + data.rank());
+  }
+  return rounds;
+}
+
+}  // namespace
 
 Totals StepRunner::NoTotals() const {
   const std::vector<double> zeros(objective_.num_sums());
   return {.sums = zeros, .counts = zeros};
 }
 
-absl::StatusOr<std::vector<Batch>> StepRunner::Load(DataLoader& loader,
+absl::StatusOr<std::vector<Round>> StepRunner::Load(DataLoader& loader,
                                                     int64_t step) {
+  const bool on_gpu = rank_.gpu() != nullptr;
+  if (!on_gpu && pass_tokens_ > 0 && loader.info().whole_steps) {
+    return Balanced(loader.WholeStep(step), pass_tokens_, rank_.data());
+  }
   absl::StatusOr<std::vector<Batch>> loaded = loader.Step(step);
   ABSL_RETURN_IF_ERROR(rank_.ShareError(loaded.status()));
-  return JoinMicroBatches(*std::move(loaded), pass_tokens_, rank_.data());
+  ABSL_ASSIGN_OR_RETURN(
+      std::vector<Batch> passes,
+      JoinMicroBatches(*std::move(loaded), on_gpu ? pass_tokens_ : 0,
+                       rank_.data()));
+  return InTurn(std::move(passes), rank_.data());
 }
 
-absl::Status StepRunner::Count(const std::vector<Batch>& batches,
+absl::Status StepRunner::Count(const std::vector<Round>& rounds,
                                Totals& totals) {
   // Whole numbers, so that the order of the sum over ranks does not matter.
   const size_t metrics = totals.counts.size();
   std::vector<double> counts(metrics + 3);
-  for (const Batch& batch : batches) {
-    const data::MicroBatch& rows = batch.rows;
-    objective_.Count(rows, absl::MakeSpan(counts).first(metrics));
-    counts[metrics] += static_cast<double>(rows.tokens.size());
-    counts[metrics + 1] +=
-        static_cast<double>(std::ssize(rows.labels) -
-                            std::ranges::count(rows.labels, data::kNoTarget));
-    counts[metrics + 2] += static_cast<double>(rows.documents.size());
+  for (const Round& round : rounds) {
+    for (const Batch& batch : round.batches) {
+      const data::MicroBatch& rows = batch.rows;
+      objective_.Count(rows, absl::MakeSpan(counts).first(metrics));
+      counts[metrics] += static_cast<double>(rows.tokens.size());
+      counts[metrics + 1] +=
+          static_cast<double>(std::ssize(rows.labels) -
+                              std::ranges::count(rows.labels, data::kNoTarget));
+      counts[metrics + 2] += static_cast<double>(rows.documents.size());
+    }
   }
   ABSL_RETURN_IF_ERROR(rank_.data().Sum(absl::MakeSpan(counts)));
   for (size_t i = 0; i < metrics; ++i) totals.counts[i] += counts[i];
@@ -45,31 +92,34 @@ absl::Status StepRunner::Count(const std::vector<Batch>& batches,
 absl::Status StepRunner::AddStep(DataLoader& loader, int64_t step,
                                  std::optional<RandomKey> dropout,
                                  absl::Span<double> reference, Totals& totals) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Batch> batches, Load(loader, step));
-  ABSL_RETURN_IF_ERROR(Count(batches, totals));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Round> rounds, Load(loader, step));
+  ABSL_RETURN_IF_ERROR(Count(rounds, totals));
 
+  int64_t passes = 0;
+  for (const Round& round : rounds) {
+    passes +=
+        round.owners.empty() ? rank_.data().size() : std::ssize(round.owners);
+  }
   // A row of sums for each pass, which only its own ranks fill.
   const size_t metrics = totals.sums.size();
-  const size_t ranks = rank_.data().size();
-  std::vector<double> table(batches.size() * ranks * metrics);
+  std::vector<double> table(passes * metrics);
   LoadBalancing balancing(engine_.model(), router_aux_loss_coef_, totals.tokens,
-                          std::ssize(batches) * rank_.data().size(),
-                          rank_.context());
-  for (size_t round = 0; round < batches.size(); ++round) {
+                          passes, rank_.context());
+  const auto apply = [&](int64_t pass, const data::MicroBatch& rows,
+                         Head& head) {
+    objective_.Apply(
+        rows, head,
+        {totals.counts, absl::MakeSpan(table).subspan(pass * metrics, metrics),
+         reference});
+  };
+  const auto balance = [&](int64_t pass, models::RouterLog& log) {
+    return balancing.Add(pass, log);
+  };
+  for (const Round& round : rounds) {
     ABSL_RETURN_IF_ERROR(rank_.CheckInterrupted());
-    const size_t row = round * ranks + rank_.data().rank();
-    const MetricSums sums{totals.counts,
-                          absl::MakeSpan(table).subspan(row * metrics, metrics),
-                          reference};
-    const auto apply = [&](const data::MicroBatch& rows, Head& head) {
-      objective_.Apply(rows, head, sums);
-    };
-    const auto balance = [&](models::RouterLog& log) {
-      return balancing.Add(static_cast<int64_t>(row), log);
-    };
-    ABSL_RETURN_IF_ERROR(
-        dropout ? engine_.Train(batches[round], *dropout, apply, balance)
-                : engine_.Evaluate(batches[round], apply));
+    ABSL_RETURN_IF_ERROR(dropout
+                             ? engine_.Train(round, *dropout, apply, balance)
+                             : engine_.Evaluate(round, apply));
   }
   if (dropout) {
     ABSL_ASSIGN_OR_RETURN(totals.gradient, engine_.FinishTraining());
@@ -112,11 +162,11 @@ absl::StatusOr<std::vector<double>> StepRunner::ComputeReference(
   io::Progress progress(
       {.label = "Reference", .total = steps, .enabled = rank_.leads()});
   for (int64_t step = 1; step <= steps; ++step) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Batch> batches, Load(loader, step));
-    for (const Batch& batch : batches) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Round> rounds, Load(loader, step));
+    for (const Round& round : rounds) {
       ABSL_RETURN_IF_ERROR(rank_.CheckInterrupted());
       ABSL_RETURN_IF_ERROR(engine_.Evaluate(
-          batch, [&](const data::MicroBatch& rows, Head& head) {
+          round, [&](int64_t, const data::MicroBatch& rows, Head& head) {
             objective_.ComputeReference(rows, head, sums);
           }));
     }

@@ -39,7 +39,7 @@ struct Totals {
 
 class StepRunner {
  public:
-  // `pass_tokens` is the limit of JoinMicroBatches.
+  // `pass_tokens` is what ChoosePassTokens returned.
   StepRunner(const runtime::Rank& rank, Engine& engine,
              const Objective& objective, double router_aux_loss_coef = 0,
              int64_t pass_tokens = 0)
@@ -62,13 +62,13 @@ class StepRunner {
   absl::StatusOr<std::vector<double>> ComputeReference(DataLoader& loader);
 
  private:
-  // Returns this rank's passes of a step.
-  absl::StatusOr<std::vector<Batch>> Load(DataLoader& loader, int64_t step);
+  // Returns the rounds of a step, with this rank's part of each.
+  absl::StatusOr<std::vector<Round>> Load(DataLoader& loader, int64_t step);
   // Adds a step to `totals`, and trains on it if there is a `dropout` key.
   absl::Status AddStep(DataLoader& loader, int64_t step,
                        std::optional<RandomKey> dropout,
                        absl::Span<double> reference, Totals& totals);
-  absl::Status Count(const std::vector<Batch>& batches, Totals& totals);
+  absl::Status Count(const std::vector<Round>& rounds, Totals& totals);
   Totals NoTotals() const;
 
   const runtime::Rank& rank_;

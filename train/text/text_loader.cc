@@ -51,18 +51,27 @@ class TextLoader final : public DataLoader {
               .largest_chunk = LargestChunk(schedule_),
               .fixed_rows_per_step = schedule_.fixed_rows_per_step(),
               .pairs = schedule_.dataset().pairs(),
+              .whole_steps = true,
               .fingerprint = schedule_.dataset().fingerprint()} {}
 
   LoaderInfo info() const override { return info_; }
 
   absl::StatusOr<std::vector<Batch>> Step(int64_t step) override {
-    std::vector<data::MicroBatch> all = schedule_.Step(step);
-    std::vector<Batch> own((all.size() + ranks_ - 1) / ranks_);
+    std::vector<Batch> all = WholeStep(step);
+    std::vector<Batch> own;
     for (size_t i = rank_; i < all.size(); i += ranks_) {
-      own[i / ranks_] = {.rows = std::move(all[i]),
-                         .pairs = schedule_.dataset().pairs()};
+      own.push_back(std::move(all[i]));
     }
     return own;
+  }
+
+  std::vector<Batch> WholeStep(int64_t step) const override {
+    std::vector<Batch> all;
+    for (data::MicroBatch& rows : schedule_.Step(step)) {
+      all.push_back({.rows = std::move(rows), .pairs = info_.pairs});
+    }
+    all.resize((all.size() + ranks_ - 1) / ranks_ * ranks_);
+    return all;
   }
 
   std::vector<int32_t> TargetTokens() const override {
