@@ -76,9 +76,21 @@ class Advisor {
         "An adapter takes little memory, and forgets less than full tuning.");
     const Value* name = method.Find("name");
     lora_ = (name ? *name : method).text() == "lora";
-    if (rung_ >= 2)
+    if (rung_ >= 2) {
       Set("quant_config", "bnb",
           "QLoRA, since the model fits here only in 4 bits.");
+    } else if (lora_ && SuitsInt8(method)) {
+      Set("quant_config", "int8",
+          "Faster on a CPU, and learns as well. Remove it for a GPU.");
+    }
+  }
+
+  // DoRA decodes int8 weights for every pass. Pairs are told apart by small
+  // differences, which int8's rounding would blur.
+  bool SuitsInt8(const Value& lora) const {
+    const Value* dora = lora.Find("use_dora");
+    return !s_.on_gpu && !s_.stored_in_four_bits && s_.kind != Rows::kPairs &&
+           !(dora != nullptr && dora->AsBool().value_or(false));
   }
 
   int64_t ChooseLength() {

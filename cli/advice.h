@@ -29,6 +29,7 @@ struct Situation {
 
   int64_t hidden_size = 0;
   int64_t max_positions = 0;
+  bool stored_in_four_bits = false;
   bool on_gpu = false;
   int ranks = 1;
 };

@@ -46,10 +46,28 @@ TEST(AdviceTest, OneHugeRowDoesNotSetTheLength) {
   EXPECT_EQ(config.Find("long_rows")->text(), "drop");
 }
 
-TEST(AdviceTest, QuantisesOnlyAfterSmallerMicroBatches) {
-  EXPECT_EQ(Advise(Chats(1000), "{}", 1).Find("quant_config"), nullptr);
+TEST(AdviceTest, TakesFourBitsOnlyAfterSmallerMicroBatches) {
+  EXPECT_EQ(Advise(Chats(1000), "{}", 1).Find("quant_config")->text(), "int8");
   EXPECT_EQ(Number(Advise(Chats(1000), "{}", 1), "micro_batch_size"), 1);
-  EXPECT_NE(Advise(Chats(1000), "{}", 2).Find("quant_config"), nullptr);
+  EXPECT_EQ(Advise(Chats(1000), "{}", 2).Find("quant_config")->text(), "bnb");
+}
+
+TEST(AdviceTest, TakesInt8OnlyForPlainLoraOnACpu) {
+  EXPECT_EQ(Advise(Chats(50)).Find("quant_config")->text(), "int8");
+  EXPECT_TRUE(Advise(Chats(50), "{quant_config: null}")
+                  .Find("quant_config")
+                  ->is_null());
+  for (const char* given : {"{peft_config: null}", "{peft_config: freeze}",
+                            "{peft_config: {use_dora: true}}"}) {
+    EXPECT_EQ(Advise(Chats(50), given).Find("quant_config"), nullptr) << given;
+  }
+  std::vector<Situation> others(3, Chats(50));
+  others[0].on_gpu = true;
+  others[1].stored_in_four_bits = true;
+  others[2].kind = Situation::Rows::kPairs;
+  for (const Situation& other : others) {
+    EXPECT_EQ(Advise(other).Find("quant_config"), nullptr);
+  }
 }
 
 TEST(AdviceTest, KeepsWhatTheUserGaveAsText) {

@@ -97,11 +97,13 @@ absl::StatusOr<Situation> Examine(const runtime::Rank& rank,
           "model_class=llm to train on the text alone.");
     }
   }
-  Situation situation{.has_eval_dataset = loaded->eval.has_value(),
-                      .hidden_size = architecture.hidden_size,
-                      .max_positions = architecture.max_positions,
-                      .on_gpu = rank.gpu() != nullptr,
-                      .ranks = mesh.Size(distributed::Axis::kData)};
+  Situation situation{
+      .has_eval_dataset = loaded->eval.has_value(),
+      .hidden_size = architecture.hidden_size,
+      .max_positions = architecture.max_positions,
+      .stored_in_four_bits = start.base.stored_format.four_bit.has_value(),
+      .on_gpu = rank.gpu() != nullptr,
+      .ranks = mesh.Size(distributed::Axis::kData)};
   Describe(*loaded, text->tokenizer, situation);
   return situation;
 }
