@@ -3,7 +3,7 @@
 Run it from the repository root, on an otherwise idle machine:
 
   benchmark.py train                     LoRA in fp32, beside both peers
-  benchmark.py train --bf16 --run temper tuned temper-fp32
+  benchmark.py train --bf16 --rounds 4 --run temper-int8 temper temper-fp32 tuned
   benchmark.py train --micro-batch-size 1 --run temper tuned temper-recompute
   benchmark.py train --full --run temper tuned
   benchmark.py train --model HuggingFaceTB/SmolLM2-360M-Instruct \\

@@ -9,13 +9,14 @@ from support import Json, count_targets
 FMA_LOOP = Path("bazel-bin/kernels/fma_limit")
 
 
-def fma_rate(threads: int, bf16: bool) -> float:
-    """Returns the FLOP/s of a bare loop of fused multiply-adds."""
+def fma_rates(threads: int) -> dict[str, float]:
+    """Returns the FLOP/s of a bare loop, in each precision that the CPU has."""
     rates = json.loads(subprocess.check_output([FMA_LOOP, str(threads)]))
-    rate = rates.get("bf16_gflops" if bf16 else "fp32_gflops")
-    if not rate:
-        raise SystemExit("This CPU has no bf16 products. Leave out --bf16.")
-    return float(rate) * 1e9
+    return {
+        name.removesuffix("_gflops"): rate * 1e9
+        for name, rate in rates.items()
+        if name.endswith("_gflops")
+    }
 
 
 def visible_pairs(length: int, window: int | None) -> int:

@@ -6,8 +6,16 @@ from support import Json
 
 from benchmarks.report import middle, show
 
-PANEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, LABEL_WIDTH = 340, 190, 28, 90
-NAMES = {"temper": "Temper", "default": "default HF", "tuned": "tuned HF"}
+PANEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, LABEL_WIDTH = 360, 190, 28, 110
+NAMES = {
+    "temper": "Temper",
+    "temper-int8": "Temper, int8",
+    "temper-fp32": "Temper, fp32",
+    "temper-dropout": "Temper, dropout",
+    "default": "default HF",
+    "tuned": "tuned HF",
+    "tuned-fp32": "tuned HF, fp32",
+}
 TITLES = {"tokens/s": "Tokens a second", "peak MiB": "Peak memory, MiB"}
 
 

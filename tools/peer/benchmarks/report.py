@@ -50,19 +50,22 @@ def print_report(report: Json) -> None:
             print(f"{name}: {show(fact)}")
     contestants: dict[str, dict[str, Figure]] = report["contestants"]
     (first_name, first), *others = contestants.items()
+    names = list({name: None for its in contestants.values() for name in its})
 
     def ratio(other: dict[str, Figure], name: str) -> str:
         divisor = middle(other.get(name, 0))
-        return f"{middle(first[name]) / divisor:.3g}" if divisor else "-"
+        return (
+            f"{middle(first[name]) / divisor:.3g}" if divisor and name in first else "-"
+        )
 
     print_table(
-        [["", *first]]
+        [["", *names]]
         + [
-            [who, *(show(figures.get(name, "-")) for name in first)]
+            [who, *(show(figures.get(name, "-")) for name in names)]
             for who, figures in contestants.items()
         ]
         + [
-            [f"{first_name} / {who}", *(ratio(other, name) for name in first)]
+            [f"{first_name} / {who}", *(ratio(other, name) for name in names)]
             for who, other in others
         ]
     )

@@ -1,9 +1,10 @@
 """Supervised tuning: speed, share of the machine's limit, memory and start-up."""
 
 import argparse
-import operator
 import random
 import sys
+from itertools import cycle
+from operator import truediv
 from pathlib import Path
 
 import sample_data
@@ -28,6 +29,7 @@ CONTESTANTS: dict[str, Json] = {
     "temper-ddp": {"dist_config": {"name": "ddp"}},
     "default": {"peer": "default"},
     "tuned": {"peer": "tuned"},
+    "tuned-fp32": {"peer": "tuned", "bf16": False},
     # By default Transformers multiplies experts with grouped_mm.
     "tuned-eager-experts": {"peer": "tuned", "experts_implementation": "eager"},
     "fully-shard": {"peer": "tuned"},
@@ -45,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="take random weights of this shape, and only the tokenizer of --model",
     )
     add("--steps", type=int, default=4, help="the first only warms up")
+    add("--rounds", type=int, default=1, help="how often the contestants take turns")
     add("--full", action="store_true", help="tune every weight instead of LoRA")
     add("--on-experts", action="store_true", help="put LoRA on the experts too")
     add("--micro-batch-size", type=int, default=8, help="rows")
@@ -88,6 +91,14 @@ def contend(
     return usage, job.metrics()
 
 
+def precision(name: str, arguments: argparse.Namespace) -> str | None:
+    """Names the bare loop that is a contestant's limit, if there is one."""
+    changes = CONTESTANTS[name]
+    if "cpu_isa" in changes or changes.get("quant_config") == "int8":
+        return None
+    return "bf16" if changes.get("bf16", arguments.bf16) else "fp32"
+
+
 def run(job: Job, arguments: argparse.Namespace) -> Json:
     if arguments.steps < 2:
         raise SystemExit("--steps must be at least 2: the first is not timed.")
@@ -118,22 +129,25 @@ def run(job: Job, arguments: argparse.Namespace) -> Json:
     )
 
     # The limit is the best rate seen between contestants.
-    rates = [limit.fma_rate(arguments.threads, arguments.bf16)]
-    runs = {}
-    for name in arguments.run:
-        runs[name] = contend(name, job, steps_file, arguments.ranks)
-        rates.append(limit.fma_rate(arguments.threads, arguments.bf16))
+    rates = [limit.fma_rates(arguments.threads)]
+    if arguments.bf16 and "bf16" not in rates[0]:
+        raise SystemExit("This CPU has no bf16 products. Leave out --bf16.")
+    runs: dict[str, list[tuple[Usage, list[Json]]]] = {n: [] for n in arguments.run}
+    for name in arguments.run * arguments.rounds:
+        runs[name].append(contend(name, job, steps_file, arguments.ranks))
+        rates.append(limit.fma_rates(arguments.threads))
+    peak = {kind: max(rate[kind] for rate in rates) for kind in rates[0]}
 
-    def figures(usage: Usage, metrics: list[Json]) -> Json:
-        first, *times = (step["iteration-time"] for step in metrics)
-        return {
-            "tokens/s": spread(map(operator.truediv, tokens, times)),
-            "% of limit": spread(
-                100 * work / max(rates) / seconds
-                for work, seconds in zip(flops, times, strict=True)
-            ),
+    def figures(name: str) -> Json:
+        usage, metrics = runs[name][-1]
+        times = [step["iteration-time"] for _, run in runs[name] for step in run[1:]]
+        result: Json = {"tokens/s": spread(map(truediv, cycle(tokens), times))}
+        if kind := precision(name, arguments):
+            work = (100 * step / peak[kind] for step in cycle(flops))
+            result["% of limit"] = spread(map(truediv, work, times))
+        return result | {
             "peak MiB": usage.peak_mib,
-            "s to step 1": usage.seconds_to_metrics - first,
+            "s to step 1": usage.seconds_to_metrics - metrics[0]["iteration-time"],
             "last loss": metrics[-1]["lm loss"],
         }
 
@@ -142,7 +156,9 @@ def run(job: Job, arguments: argparse.Namespace) -> Json:
         "planned peak MiB": plan["needed_bytes"] / 2**20,
         "tokens a step": spread(tokens),
         "MFLOP a token": sum(flops) / sum(tokens) / 1e6,
-        "FMA loop, GFLOP/s": spread(rate / 1e9 for rate in rates),
-        "limit, tokens/s": max(rates) * sum(tokens) / sum(flops),
-        "contestants": {name: figures(*result) for name, result in runs.items()},
+        **{
+            f"{kind} loop, GFLOP/s": spread(rate[kind] / 1e9 for rate in rates)
+            for kind in peak
+        },
+        "contestants": {name: figures(name) for name in runs},
     }
