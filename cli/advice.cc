@@ -90,7 +90,7 @@ class Advisor {
   bool SuitsInt8(const Value& lora) const {
     const Value* dora = lora.Find("use_dora");
     return !s_.on_gpu && !s_.stored_in_four_bits && s_.kind != Rows::kPairs &&
-           !(dora != nullptr && dora->AsBool().value_or(false));
+           (dora == nullptr || !dora->AsBool().value_or(false));
   }
 
   int64_t ChooseLength() {

@@ -147,14 +147,16 @@ HWY_INLINE void AddProducts(Ints x, Ints weights, Ints& sum) {
         hn::BitCast(hn::Repartition<int8_t, Floats>(), weights));
     sum += hn::WidenMulPairwiseAdd(kInts, pairs, hn::Set(shorts, 1));
     asm volatile("" : "+v"(sum.raw));
-  } else if constexpr (kLanes == 8) {
+  } else {
+#if HWY_TARGET == HWY_AVX2
     asm volatile("%{vex%} vpdpbusd %2, %1, %0"
                  : "+x"(sum.raw)
                  : "x"(x.raw), "x"(weights.raw));
-  } else {
+#else
     asm volatile("vpdpbusd %2, %1, %0"
                  : "+v"(sum.raw)
                  : "v"(x.raw), "v"(weights.raw));
+#endif
   }
 }
 
