@@ -14,7 +14,6 @@ NAMES = {
     "temper-dropout": "Temper, dropout",
     "default": "default HF",
     "tuned": "tuned HF",
-    "tuned-fp32": "tuned HF, fp32",
 }
 TITLES = {"tokens/s": "Tokens a second", "peak MiB": "Peak memory, MiB"}
 

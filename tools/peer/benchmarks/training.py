@@ -29,7 +29,6 @@ CONTESTANTS: dict[str, Json] = {
     "temper-ddp": {"dist_config": {"name": "ddp"}},
     "default": {"peer": "default"},
     "tuned": {"peer": "tuned"},
-    "tuned-fp32": {"peer": "tuned", "bf16": False},
     # By default Transformers multiplies experts with grouped_mm.
     "tuned-eager-experts": {"peer": "tuned", "experts_implementation": "eager"},
     "fully-shard": {"peer": "tuned"},
