@@ -52,8 +52,7 @@ bool Collides(int64_t stride) { return stride % 1024 == 0; }
 // panels together.
 int64_t TaskRows(int64_t rows, int threads) {
   const int64_t tiles = std::min<int64_t>(rows / threads / kTileRows / 4, 4);
-  return tiles > 0 ? tiles * kTileRows
-                   : std::clamp<int64_t>(rows / threads, 1, kTileRows);
+  return tiles > 0 ? tiles * kTileRows : TileRows(rows, threads);
 }
 
 // Like MultiplyPairs, for an `out` that fits one AMX block. AVX2 emulates it.
@@ -225,7 +224,7 @@ class BlockedMatmul {
     const int64_t height =
         !copied.empty() && pass[copied.front()].left.transposed
             ? kLineWords
-            : std::clamp<int64_t>(out.rows / workers_.threads(), 1, kTileRows);
+            : TileRows(out.rows, workers_.threads());
     workers_.RunInShares(CeilDiv(out.rows, height), [&](int64_t task, int) {
       const Range rows = Chunk(task * height, height, out.rows);
       if (int8_) int8_->Prepare(rows);
@@ -326,16 +325,14 @@ void Matmul(Workers& workers, absl::Span<const Operands> operands,
     return DecodeMatmul(workers, operands, out, epilogue,
                         kind == MatmulKind::kBf16);
   }
-  if (operands.size() == 1) {
+  // A thin gradient is summed in fp32, token by token, whatever its operands.
+  if (operands.size() == 1 && operands.front().left.transposed &&
+      std::min(out.rows, out.columns) <= kThin) {
     const auto& [left, right] = operands.front();
-    if (left.transposed && !right.transposed &&
-        IsThinGradient(left.stored, right.stored)) {
+    if (!right.transposed && IsThinGradient(left.stored, right.stored)) {
       return ThinGradient(workers, left.stored, right.stored, out, epilogue);
     }
-    // A thin gradient of downcast operands is summed token by token too.
-    if (left.transposed && std::min(out.rows, out.columns) <= kThin) {
-      kind = MatmulKind::kFp32;
-    }
+    kind = MatmulKind::kFp32;
   }
   BlockedMatmul(workers, kind, StartsWithInt8(operands))
       .Run(operands, out, epilogue);

@@ -3,6 +3,7 @@
 #ifndef TEMPER_KERNELS_CPU_MULTIPLY_H_
 #define TEMPER_KERNELS_CPU_MULTIPLY_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/types/span.h"
@@ -19,6 +20,10 @@ constexpr int64_t StripColumns(CpuIsa isa) {
 }
 // A multiple of the rows that are held in registers at once.
 inline constexpr int64_t kTileRows = 12;
+// A tile is lower than that if a thread would otherwise get none of `rows`.
+constexpr int64_t TileRows(int64_t rows, int threads) {
+  return std::clamp<int64_t>(rows / threads, 1, kTileRows);
+}
 
 // The operands for one range of k. Element (i, k) of the left operand is
 // left[i][k], or left[k][i] if `left_transposed`.

@@ -12,8 +12,7 @@ namespace {
 // Calls body(rows, thread) for a few rows at a time.
 template <typename Body>
 void ForTiles(Workers& workers, int64_t rows, Body body) {
-  const int64_t height =
-      std::clamp<int64_t>(rows / workers.threads(), 1, kTileRows);
+  const int64_t height = TileRows(rows, workers.threads());
   workers.RunInShares(CeilDiv(rows, height), [&](int64_t task, int thread) {
     body(Chunk(task * height, height, rows), thread);
   });
