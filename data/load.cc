@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -70,11 +71,29 @@ std::vector<std::string> Corrections(const Tokenized& rows,
   return corrections;
 }
 
+// Counts the rows of `eval` that `training` has too, as when both keys name a
+// data set that has only one split.
+void NoteSharedRows(const LoadedRows& training, LoadedRows& eval) {
+  const absl::flat_hash_set<uint64_t> trained(training.rows.text_hashes.begin(),
+                                              training.rows.text_hashes.end());
+  std::vector<bool> shared;
+  shared.reserve(eval.rows.text_hashes.size());
+  for (const uint64_t hash : eval.rows.text_hashes) {
+    shared.push_back(trained.contains(hash));
+  }
+  if (std::ranges::count(shared, true) == 0) return;
+  const Dataset rows = HeldRows(eval, shared);
+  eval.notes.Add("rows that train_dataset has too", rows.Name(0), rows.rows(),
+                 "They flatter the scores. Remove them, or use eval_size.");
+}
+
+// `training` may be null.
 absl::StatusOr<LoadedData> LoadEvalDataset(
     const DataConfig& config, const tokenizer::ChatEncoder& encoder,
-    const LoadOptions& options) {
+    const LoadOptions& options, const LoadedRows* training) {
   ABSL_ASSIGN_OR_RETURN(LoadedRows loaded, LoadRows(Purpose::kEvaluation,
                                                     config, encoder, options));
+  if (training != nullptr) NoteSharedRows(*training, loaded);
   const std::vector<bool> none(loaded.rows.store->rows());
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, Mix(loaded, none, options.seed));
   return LoadedData{.dataset = dataset,
@@ -168,7 +187,7 @@ absl::StatusOr<LoadedData> LoadForTraining(
     }
     same_kind.label_names = train.label_names();
     ABSL_ASSIGN_OR_RETURN(const LoadedData eval,
-                          LoadEvalDataset(config, encoder, same_kind));
+                          LoadEvalDataset(config, encoder, same_kind, &loaded));
     data.eval = eval.dataset;
     data.summary += absl::StripPrefix(eval.summary, notice);
   }
@@ -178,7 +197,9 @@ absl::StatusOr<LoadedData> LoadForTraining(
 absl::StatusOr<LoadedData> LoadForEvaluation(
     const DataConfig& config, const tokenizer::ChatEncoder& encoder,
     const LoadOptions& options) {
-  if (config.eval_size == 0) return LoadEvalDataset(config, encoder, options);
+  if (config.eval_size == 0) {
+    return LoadEvalDataset(config, encoder, options, nullptr);
+  }
   ABSL_ASSIGN_OR_RETURN(LoadedData data,
                         LoadForTraining(config, encoder, options));
   data.dataset = std::exchange(data.eval, std::nullopt).value_or(data.dataset);

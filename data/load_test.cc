@@ -252,6 +252,20 @@ TEST_F(LoadTest, MaxSamplesTakesTheFirstRowsOfEachDataSet) {
   EXPECT_TRUE(Refused(Config("max_samples: 0"), {"max_samples"}));
 }
 
+TEST_F(LoadTest, CountsEvaluationRowsThatAreTrainedOn) {
+  const std::string rows = Exchange("q", "a") + Exchange("r", "b");
+  Write("apart.jsonl", Exchange("s", "a"));
+  EXPECT_THAT(Must(LoadRows(rows, "eval_dataset: apart.jsonl")).summary,
+              testing::Not(HasSubstr("has too")));
+  Write("some.jsonl", Exchange("s", "a") + Exchange("r", "b"));
+  EXPECT_THAT(Must(LoadRows(rows, "eval_dataset: some.jsonl")).summary,
+              HasSubstr("rows that train_dataset has too: 1 (some.jsonl:2)"));
+  // Evaluation falls back to a folder's only split.
+  Write("chats/train.jsonl", rows);
+  EXPECT_THAT(Must(Load("{train_dataset: chats, eval_dataset: chats}")).summary,
+              HasSubstr("has too: 2 (first: train.jsonl:1)"));
+}
+
 TEST_F(LoadTest, PointsOutEmptyTurns) {
   const LoadedData data =
       Must(LoadRows(Exchange("", "a") + Exchange("q", " ")));
