@@ -9,7 +9,12 @@ listing=$(needed_libraries "${built[@]}")
 mapfile -t libraries <<<"$listing"
 flavour=
 for library in "${libraries[@]}"; do
-  if [[ $library == */libtorch_cuda.so ]]; then flavour=-cuda; fi
+  # LibTorch opens its linear algebra by name, when a delta net first needs it.
+  if [[ $library == */libtorch_cuda.so ]]; then
+    flavour=-cuda
+    linalg=${library%/*}/libtorch_cuda_linalg.so
+    libraries+=("$linalg" "$(needed_libraries "$linalg" | grep /libcusolver)")
+  fi
   # MKL opens its kernels for the CPU at hand by name.
   if [[ $library == */libmkl_core.so* ]]; then
     libraries+=("${library%/*}"/libmkl_{avx*,def,mc3,vml_*}.so.*)

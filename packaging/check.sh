@@ -68,6 +68,15 @@ check_wheel() {
   echo "${torch%/*}" >"$(echo "with uv"/lib/*/site-packages)/pytorch.pth"
   without_cache "with uv/bin/temper" train reference/run.yaml output_dir=again
 
+  # uv can install links into its cache in place of files.
+  with-pip/bin/uv venv --quiet --python with-pip/bin/python linked
+  with-pip/bin/uv pip install --quiet --cache-dir uv-cache --link-mode symlink --python linked \
+    --no-deps "$wheel"
+  mkdir uv-cache/torch
+  cp -al "$torch" uv-cache/torch
+  cp -as "$scratch/uv-cache/torch/torch" "${torch%/*}/nvidia" linked/lib/*/site-packages
+  without_cache linked/bin/temper train reference/run.yaml output_dir=linked-run
+
   sed -i "s/+cu[0-9]*'/+cpu'/" "$torch/version.py"
   { with-pip/bin/temper --version 2>&1 || true; } | grep 'environment has .*+cpu'
 }

@@ -20,15 +20,18 @@ def find_pytorch() -> Path:
     found = "none"
     spec = importlib.util.find_spec("torch")
     if spec is not None and spec.origin is not None:
-        torch = Path(spec.origin).resolve().parent
+        # uv may install each file as a link into its cache, where CUDA's
+        # libraries are not beside PyTorch's. So links are not followed.
+        torch = Path(spec.origin).absolute().parent
         found = runpy.run_path(str(torch / "version.py"))["__version__"]
         if found == wanted:
             return torch.parent
     release = wanted.partition("+")[0]
     print(
         f"error: Temper needs the libraries of PyTorch {wanted}, but this "
-        f"environment has {found}. Give Temper an environment of its own, or run "
-        f"`pip install --force-reinstall torch=={release}` to get PyPI's build.",
+        f"environment has {found}. Give Temper an environment of its own, as "
+        "`uv tool install` does, or reinstall PyPI's build here with "
+        f"`pip install --force-reinstall torch=={release}`.",
         file=sys.stderr,
     )
     sys.exit(2)
@@ -37,7 +40,7 @@ def find_pytorch() -> Path:
 def main() -> None:
     packages = find_pytorch()
     # An environment may take PyTorch from another, as with --system-site-packages.
-    if packages != HERE.parent:
+    if packages.resolve() != HERE.parent:
         folders = [str(packages / folder) for folder in LIBRARY_FOLDERS]
         folders.append(os.environ.get("LD_LIBRARY_PATH", ""))
         os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))

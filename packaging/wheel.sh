@@ -42,7 +42,7 @@ Metadata-Version: 2.4
 Name: temper-finetune
 Version: $version
 Summary: Fine-tunes Hugging Face models from one C++ binary
-License-File: LICENSE
+$(find "$info/licenses" -type f -printf 'License-File: %P\n' | sort)
 Requires-Python: >=3.10
 Requires-Dist: torch==${torch%+*}
 Description-Content-Type: text/markdown

@@ -28,6 +28,9 @@ jobs:
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: packaging/check.sh ${{ matrix.package }}
       - run: tools/bazel run ${{ matrix.options }} //packaging:${{ matrix.package }}
+      # A conda package that is installed without its channel gets no dependencies.
+      - if: matrix.package == 'conda'
+        run: tar -czf "dist/temper-${GITHUB_REF_NAME#v}-conda-channel.tar.gz" -C dist channel
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.package }}
@@ -35,7 +38,6 @@ jobs:
           path: |
             dist/*.whl
             dist/*.tar.gz
-            dist/channel/linux-64/*.conda
 
   # A maintainer reads the draft, and publishes it.
   draft:
