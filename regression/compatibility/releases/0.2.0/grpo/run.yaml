@@ -37,7 +37,7 @@ mtp_num_layers: 0
 trust_remote_code: false
 custom_chat_template: null
 chat_template_kwargs: null
-template_date: "2026-12-31T12:23:59"
+template_date: "2026-12-31T21:02:59"
 train_on: all
 default_system: null
 special_tokens_in_messages: text
