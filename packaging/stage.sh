@@ -69,8 +69,10 @@ carry_libraries() {
 # Apart from the C library and the GPU's driver, nothing may come from this
 # machine, which the user's need not resemble. Libraries in FOLDER are allowed.
 check_nothing_else_is_loaded() {
-  if ldd "$stage"/bin/* "$stage/lib/${built[1]##*/}" "$stage"/lib/libtorch*.so | grep '=>' |
-    grep -vF -e "$stage/" -e "${1:-$stage/}" |
+  local loaded
+  # Outside the condition, where a failure of ldd would read as nothing found.
+  loaded=$(ldd "$stage"/bin/* "$stage/lib/${built[1]##*/}" "$stage"/lib/libtorch*.so)
+  if grep '=>' <<<"$loaded" | grep -vF -e "$stage/" -e "${1:-$stage/}" |
     grep -vE '\slib(c|cuda|dl|m|pthread|resolv|rt|util)\.so' >&2; then
     fail "the package would lack these libraries."
   fi
